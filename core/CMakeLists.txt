@@ -1,0 +1,1 @@
+lockstep_library(core PUBLIC fmt::fmt PRIVATE OpenMP::OpenMP_CXX)

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "core/view.h"
+
+namespace lockstep {
+
+// Work on one stream runs in order; only events order work on different streams.
+enum class Stream : uint8_t { compute, communication, upload, download };
+
+// The point that a stream had been given work up to when the event was recorded.
+class Event {
+ public:
+  virtual ~Event() = default;
+  virtual bool reached() = 0;
+  virtual void block_host() = 0;
+};
+using EventPtr = std::shared_ptr<Event>;
+
+// Memory, streams and events. Every call may return before its work is done, and only kernels may
+// look into Place::device memory. One thread drives a device.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  virtual std::string name() const = 0;
+  // True for a CPU, whose two places are the same memory.
+  virtual bool is_host() const = 0;
+
+  // Aligned to at least 256 bytes. Throws OutOfMemory.
+  virtual void* allocate(int64_t bytes, Place place) = 0;
+  virtual void release(void* memory, int64_t bytes, Place place) noexcept = 0;
+
+  // Contiguous views of the same byte count, in either place.
+  virtual void copy(const View& from, const View& to, Stream stream) = 0;
+  virtual void zero(const View& view, Stream stream) = 0;
+
+  virtual EventPtr record(Stream stream) = 0;
+  // Holds later work on `stream` back until `event`; the host goes on.
+  virtual void wait(Stream stream, const EventPtr& event) = 0;
+
+  // Names the work between the two calls for a profiler. Ranges nest.
+  virtual void begin_range(const char* label) = 0;
+  virtual void end_range() noexcept = 0;
+};
+
+class ProfileRange {
+ public:
+  ProfileRange(Device& device, const char* label) : device_(device) { device.begin_range(label); }
+  ~ProfileRange() { device_.end_range(); }
+  ProfileRange(const ProfileRange&) = delete;
+  ProfileRange& operator=(const ProfileRange&) = delete;
+
+ private:
+  Device& device_;
+};
+
+// Blocking copies behind the compute stream, from and to any host memory: for loading, saving and
+// tests, never for a step.
+void upload_now(Device& device, const void* from, const View& to);
+void download_now(Device& device, const View& from, void* to);
+
+}  // namespace lockstep

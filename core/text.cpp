@@ -1,0 +1,50 @@
+#include "core/text.h"
+
+#include <fmt/core.h>
+
+namespace lockstep {
+
+size_t utf8_length(std::string_view text) {
+  if (text.empty()) return 0;
+  const auto lead = static_cast<unsigned char>(text[0]);
+  if (lead < 0x80) return 1;
+  if (lead < 0xC2 || lead > 0xF4) return 0;
+  const size_t length = lead < 0xE0 ? 2 : lead < 0xF0 ? 3 : 4;
+  if (text.size() < length) return 0;
+  uint32_t code = lead & (0x7FU >> length);
+  for (size_t i = 1; i < length; ++i) {
+    if ((text[i] & 0xC0) != 0x80) return 0;
+    code = code << 6 | (text[i] & 0x3FU);
+  }
+  constexpr uint32_t smallest[] = {0, 0, 0x80, 0x800, 0x10000};
+  const bool surrogate = code >= 0xD800 && code < 0xE000;
+  return code >= smallest[length] && code <= 0x10FFFF && !surrogate ? length : 0;
+}
+
+std::string printable(std::string_view text) {
+  std::string shown;
+  while (!text.empty()) {
+    const auto lead = static_cast<unsigned char>(text[0]);
+    const size_t length = utf8_length(text);
+    const bool c0_control = (lead < 0x20 && lead != '\n' && lead != '\t') || lead == 0x7F;
+    const bool c1_control = length == 2 && lead == 0xC2 && (text[1] & 0x20) == 0;
+    if (length == 0 || c0_control || c1_control) {
+      shown += fmt::format("\\x{:02x}", lead);
+      text.remove_prefix(1);
+    } else {
+      shown += text.substr(0, length);
+      text.remove_prefix(length);
+    }
+  }
+  return shown;
+}
+
+std::string format_bytes(int64_t bytes) {
+  if (bytes < 1024) return fmt::format("{} B", bytes);
+  auto amount = static_cast<double>(bytes) / 1024;
+  std::string_view prefixes = "KMGTPE";
+  for (; amount >= 1024; amount /= 1024) prefixes.remove_prefix(1);
+  return fmt::format("{:.1f} {}iB", amount, prefixes.front());
+}
+
+}  // namespace lockstep

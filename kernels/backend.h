@@ -1,0 +1,30 @@
+#pragma once
+
+#include <memory>
+#include <utility>
+
+#include "core/allocator.h"
+#include "core/device.h"
+#include "kernels/kernels.h"
+
+namespace lockstep {
+
+// A device with its kernels and its memory.
+class Backend {
+ public:
+  Backend(std::shared_ptr<Device> device, std::unique_ptr<Kernels> kernels)
+      : device_(std::move(device)), kernels_(std::move(kernels)), allocator_(device_) {}
+  Backend(const Backend&) = delete;
+  Backend& operator=(const Backend&) = delete;
+
+  Device& device() { return *device_; }
+  Kernels& kernels() { return *kernels_; }
+  Allocator& allocator() { return allocator_; }
+
+ private:
+  std::shared_ptr<Device> device_;
+  std::unique_ptr<Kernels> kernels_;
+  Allocator allocator_;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <memory>
+
+#include "kernels/backend.h"
+
+namespace lockstep {
+
+// Its streams do their work at once, on the caller's thread and `threads` - 1 more. Its kernels
+// take memory of either place, so they also serve another device's offloaded optimizer.
+std::unique_ptr<Backend> make_cpu_backend(int threads);
+
+}  // namespace lockstep

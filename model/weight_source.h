@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "core/device.h"
+#include "parallel/parameter.h"
+
+namespace lockstep {
+
+// Anything that can give a part of a parameter: a random draw, a model folder, a checkpoint.
+class WeightSource {
+ public:
+  virtual ~WeightSource() = default;
+  // Elements [first, first + values.size()) in row-major order. Refuses a parameter that it lacks
+  // or has in another shape.
+  virtual void read(const Parameter& parameter, int64_t first, std::span<float> values) = 0;
+};
+
+// Reads only what the pieces cover, through a small buffer.
+void fill_pieces(WeightSource& source, std::span<const Piece> pieces, Device& device);
+
+}  // namespace lockstep

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+
+namespace lockstep {
+
+enum class ScheduleKind : uint8_t { constant, linear, cosine, wsd };
+
+struct LossScaleOptions {
+  double initial = 65536;
+  int64_t growth_interval = 2000;
+  double min = 1;
+};
+
+struct OptimOptions {
+  double lr = 3e-4;
+  std::array<double, 2> betas = {0.9, 0.95};
+  double eps = 1e-8;
+  double weight_decay = 0.1;
+  double grad_clip = 1.0;  // 0 turns clipping off
+  ScheduleKind schedule = ScheduleKind::cosine;
+  int64_t warmup_steps = 0;
+  std::optional<int64_t> total_steps;  // default: the run's length
+  std::optional<int64_t> decay_steps;  // wsd only; default: a tenth of total_steps
+  double min_lr = 0;
+  LossScaleOptions loss_scale;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace lockstep {
+
+// The processes of a job, and the small talk between their hosts. Tensors go by Communicator.
+// Every rank makes the same collective calls in the same order, from its main thread.
+class World {
+ public:
+  virtual ~World() = default;
+
+  virtual int rank() const = 0;
+  virtual int size() const = 0;
+  // Among the ranks of this node.
+  virtual int node_rank() const = 0;
+  virtual int node_size() const = 0;
+  bool is_root() const { return rank() == 0; }
+
+  // Collective: every rank's bytes, by rank.
+  virtual std::vector<std::string> all_gather(std::string_view mine) = 0;
+  // Collective: the root's bytes.
+  std::string from_root(std::string_view mine) { return all_gather(is_root() ? mine : "").front(); }
+  void barrier() { all_gather(""); }
+
+  // A wait for other ranks that lasts longer throws, naming those that no longer answer.
+  virtual void set_timeout(double seconds) = 0;
+
+  // Collective: ends a job in which all went well. Nothing may be called after it.
+  virtual void finish() = 0;
+  // Ends every rank with `status`. However many call it, one prints its message.
+  [[noreturn]] virtual void abort(int status, std::string_view message) = 0;
+};
+
+// One rank, with no MPI.
+std::unique_ptr<World> make_single_world();
+
+// MPI's ranks when a launcher started several, else one rank. Once in a process.
+std::unique_ptr<World> join_world();
+
+}  // namespace lockstep

@@ -1,0 +1,1 @@
+lockstep_tests(core lockstep_core)

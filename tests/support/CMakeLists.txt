@@ -1,0 +1,1 @@
+lockstep_library(test_support PUBLIC lockstep_core GTest::gmock)

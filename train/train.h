@@ -1,0 +1,17 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+
+#include "parallel/world.h"
+#include "train/options.h"
+
+namespace lockstep {
+
+enum class Outcome : uint8_t { finished, stopped };
+
+// Collective: trains from the start, or from the run's newest good checkpoint. `launched` is when
+// the process began, which train.max_minutes counts from.
+Outcome train(const Config& config, World& world, std::chrono::steady_clock::time_point launched);
+
+}  // namespace lockstep

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "parallel/parameter.h"
+
+namespace lockstep {
+
+// The scalars that the engine carries from step to step; the same on every rank.
+struct Counters {
+  int64_t step = 0;     // steps done, skipped ones included
+  int64_t updates = 0;  // steps not skipped: Adam's t
+  double loss_scale = 1;
+  int64_t steps_at_scale = 0;  // finite steps since the scale last changed
+  int64_t skips_in_a_row = 0;
+
+  bool operator==(const Counters&) const = default;
+};
+
+// Three lists of the same pieces.
+struct StatePieces {
+  std::vector<Piece> masters;
+  std::vector<Piece> first_moments;
+  std::vector<Piece> second_moments;
+};
+
+}  // namespace lockstep
