@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/dtype.h"
+#include "model/options.h"
+
+namespace lockstep {
+
+// What a model folder says of its tokens.
+struct TokenFacts {
+  std::optional<int64_t> bos_id;
+  std::vector<int64_t> eos_ids;
+  // The Hugging Face folder whose tokenizer the model was trained with. While it exists, its
+  // tokenizer files and generation config are copied and its ids are used in place of those above.
+  std::optional<std::filesystem::path> origin;
+};
+
+// Reads a config.json as transformers 4 or 5 writes it. Refuses by name what Lockstep's decoder
+// would not compute as transformers does.
+ModelShape read_config_json(const std::filesystem::path& file);
+
+// The text of a config.json that transformers 4 and 5 read alike.
+std::string config_json_text(const ModelShape& shape, DType dtype, const TokenFacts& tokens);
+
+// The text of a generation_config.json that stops at the end of a document.
+std::string generation_config_text(const TokenFacts& tokens);
+
+}  // namespace lockstep

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+
+#include "model/options.h"
+#include "model/weight_source.h"
+
+// Reading Hugging Face model folders.
+namespace lockstep {
+
+// True if the folder has a config.json.
+bool is_model_folder(const std::filesystem::path& folder);
+
+// Reads config.json alone.
+ModelShape read_model_shape(const std::filesystem::path& folder);
+
+// Checks every tensor's name and shape against config.json at once, and reads values only when
+// they are asked for.
+std::unique_ptr<WeightSource> open_model_weights(const std::filesystem::path& folder);
+
+}  // namespace lockstep
