@@ -1,0 +1,56 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "core/device.h"
+#include "core/text.h"
+#include "parallel/world.h"
+#include "train/checkpoint/run_state.h"
+#include "train/options.h"
+#include "train/run_folder.h"
+
+namespace lockstep {
+
+// A run's checkpoints as its loop sees them. Every method is collective.
+//
+//   RunFolder folder(config.run.dir, world);
+//   Checkpoints checkpoints(folder, config, facts, world, device, notify);
+//   const auto start = checkpoints.load(pieces_to_fill);  // none: initialise the weights
+//   if (!checkpoints.begin(plan, pieces_to_save)) return;  // finished before
+//   for (each step) { ...; folder.record(metrics); checkpoints.after_step(progress); }
+//   checkpoints.save_now(progress);
+class Checkpoints {
+ public:
+  // The references outlive this. Only the root's `notify` is called.
+  Checkpoints(RunFolder& folder, const Config& config, RunFacts facts, World& world, Device& device,
+              Notify notify);
+  ~Checkpoints();
+
+  // Fills the pieces from the run's newest good checkpoint, or else from run.fork_from; with
+  // neither it leaves them alone and returns nothing. The loss scale suits the precision in use.
+  // Refuses a config that belongs to another run. Changes no file.
+  std::optional<Progress> load(const StatePieces& to_fill);
+
+  // Readies the folder for the steps that follow those loaded, of which there may be none if the
+  // last job died before its summary. Returns false, having said so and changed no file, if the run
+  // is finished. `to_save` are the pieces that this rank alone writes, at every later save.
+  bool begin(RunPlan plan, StatePieces to_save);
+
+  // Moves a save in the background along, and starts one when checkpoint.every asks for it, except
+  // at the last step. The copy is ordered on the compute stream; where host code updates the
+  // pieces, they are copied before this returns.
+  void after_step(const Progress& progress);
+
+  // Returns once this step's checkpoint is on the disk, whoever began it.
+  void save_now(const Progress& progress);
+
+  // What save_now() would take, by the last save; 0 before the first. Not collective.
+  double seconds_to_save() const;
+
+ private:
+  class Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace lockstep

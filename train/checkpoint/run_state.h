@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "core/dtype.h"
+#include "model/hub/config_json.h"
+#include "train/training_state.h"
+
+namespace lockstep {
+
+// What a launch learns of its run beyond the config. The same on every rank.
+struct RunFacts {
+  DType precision = DType::fp32;  // the one in use, where the config says auto
+  TokenFacts tokens;
+  std::vector<std::string> data_fingerprints;  // of each training source's content
+};
+
+// How far a run has come. With the masters and moments, this is all of its state.
+struct Progress {
+  Counters counters;
+  std::string data_position;  // JSON, after counters.step steps
+};
+
+// Where a launch is going.
+struct RunPlan {
+  int64_t last_step = 0;
+  std::function<double(int64_t step)> rate_at;  // also asked for the step after the last
+};
+
+}  // namespace lockstep

@@ -1,0 +1,85 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "core/file.h"
+#include "parallel/world.h"
+#include "train/run_folder_lock.h"
+
+namespace lockstep {
+
+// A value that is JSON already.
+struct JsonText {
+  std::string text;
+};
+
+// Fields of a JSON object, in order: {{"loss_scale", 1024.0}, {"reason", "overflow"}}.
+using Details =
+    std::vector<std::pair<std::string, std::variant<bool, int64_t, double, std::string, JsonText>>>;
+
+struct StepMetrics {
+  int64_t step = 0;
+  double loss = 0;
+  double grad_norm = 0;
+  double lr = 0;
+  int64_t tokens = 0;
+  double tokens_per_s = 0;
+  double mfu = 0;
+  double loss_scale = 1;
+  bool skipped = false;
+  std::optional<double> valid_loss;
+  Details more;
+};
+
+struct Summary {
+  int64_t steps = 0;
+  std::string weights_hash;
+  int64_t state_bytes = 0;
+  int64_t peak_bytes = 0;
+  Details more;
+};
+
+// The folder of a run, held by this job alone. Every rank may call every method; only the root's
+// calls write, and none but the constructor is collective.
+class RunFolder {
+ public:
+  // Makes the folder and locks it. Refuses one that another job holds or that some rank cannot see.
+  RunFolder(std::filesystem::path path, World& world);
+
+  const std::filesystem::path& path() const { return path_; }
+  std::filesystem::path model_path() const { return path_ / "model"; }
+
+  // Call it before the step is saved.
+  void record(const StepMetrics& metrics);
+  void event(int64_t step, std::string_view kind, const Details& details = {});
+  // Marks the run as finished, so it comes after the last checkpoint and model/.
+  void write_summary(const Summary& summary);
+
+  // The rest is for Checkpoints.
+
+  // Whether any training has left its results here.
+  bool has_results() const;
+  // The steps of summary.json, if there is one.
+  std::optional<int64_t> finished_steps() const;
+  // Opens the logs for the steps after `kept_step`: later metrics move to abandoned.jsonl, and the
+  // summary goes.
+  void begin(int64_t kept_step, std::string_view config_yaml);
+  // Puts the metrics recorded so far on the disk. Any thread may call it.
+  void sync_metrics() const;
+
+ private:
+  std::filesystem::path path_;
+  bool writes_;
+  RunFolderLock lock_;
+  std::optional<File> metrics_;
+  std::optional<File> events_;
+};
+
+}  // namespace lockstep
