@@ -1,0 +1,56 @@
+#!/usr/bin/env bash
+# Trains configs/demo.yaml on two ranks. Arguments go to lockstep train.
+# shellcheck source=scripts/common.sh
+source "$(dirname "$0")/common.sh"
+
+install_packages build demo
+build lockstep
+
+config=$root/configs/demo.yaml
+mkdir -p "$root/runs"
+folder=$(mktemp -d "$root/runs/demo-$(date +%Y%m%d-%H%M%S)-XXX")
+chmod "$(umask -S)" "$folder"
+
+# Unbound, or each rank would have one core of the machine; oversubscribed, for a machine with one.
+mpirun=(mpirun --oversubscribe --bind-to none)
+((EUID != 0)) || mpirun+=(--allow-run-as-root)
+"${mpirun[@]}" -np 2 "$root/build/lockstep" train "$config" --set "run.dir='${folder//\'/\'\'}'" "$@"
+
+# The loss of the best model that ignores context: the entropy of the validation tokens, which are
+# the bytes of each fortune and one token for its end.
+unigram_entropy() {
+  # shellcheck disable=SC2016
+  sed -n '/^  valid:/,/^  [a-z]/s/^    - //p' "$config" | LC_ALL=C xargs awk '
+    $0 == "%" { count["end"]++; total++; next }
+    { line = $0 "\n"; total += length(line)
+      for (i = 1; i <= length(line); i++) count[substr(line, i, 1)]++ }
+    END { for (token in count) sum -= count[token] * log(count[token] / total)
+          printf "%.2f", sum / total }'
+}
+
+last_validation_loss() {
+  sed -n 's/.*"valid_loss": *\([0-9.e+-]*\).*/\1/p' "$folder/metrics.jsonl" |
+    LC_ALL=C awk 'END { printf "%.2f", $1 }'
+}
+
+# A path as it can be typed from here.
+typed() { printf '%q' "$(realpath --relative-base=. "$1")"; }
+
+lockstep=$(typed "$root/build/lockstep")
+run=$(typed "$folder")
+cat <<TEXT
+
+Validation loss   $(last_validation_loss) nats a byte, on text that it never trained on
+Unigram entropy   $(unigram_entropy) nats a byte, the best that byte counts alone can do
+
+The weights are in $run/model, as a Hugging Face folder. Try next:
+
+  See what the first step trained on
+    $lockstep batch $run --step 1 --text
+  Go on from its checkpoint, now on three ranks with the weights sharded too
+    ${mpirun[*]} -np 3 $lockstep train $run/config.yaml \\
+      --set train.steps=1000 --set parallel.zero_stage=3
+  Train on your own text
+    $lockstep train $(typed "$config") --set run.dir=runs/mine \\
+      --set 'data.train=[my.txt]' --set 'data.valid=[]' --set data.separator=null
+TEXT

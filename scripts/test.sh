@@ -1,0 +1,9 @@
+#!/usr/bin/env bash
+# Builds everything and runs the tests. Arguments go to ctest.
+# shellcheck source=scripts/common.sh
+source "$(dirname "$0")/common.sh"
+
+install_packages build
+build all
+exec ctest --test-dir "$root/build" --parallel "$(job_count)" --output-on-failure \
+  --no-tests=error --no-label-summary "$@"

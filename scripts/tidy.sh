@@ -1,0 +1,31 @@
+#!/usr/bin/env bash
+# Runs clang-tidy on one source, unless it has passed with the same text, headers and settings.
+# Called from the repository's root.
+set -euo pipefail
+source=$1
+
+if ! command=$(grep -F -- "$(pwd -P)/$source" build/compile_commands.json); then
+  echo "clang-tidy: $source is not part of this build, so it is not checked" >&2
+  exit 0
+fi
+
+fingerprint() {
+  echo "$command"
+  clang-tidy --version
+  clang-tidy -p build --dump-config "$source"
+  # -MG also lists the headers that it cannot find, which are the libraries'.
+  for file in $(g++ -std=c++20 -MM -MG -I. "$source"); do
+    [[ ! -f $file ]] || cat "$file"
+  done
+}
+
+passed=.cache/tidy/$source
+key=$(fingerprint | sha256sum)
+[[ -f $passed && $(<"$passed") == "$key" ]] && exit 0
+
+if ! findings=$(clang-tidy -p build --quiet "$source" 2>&1); then
+  printf '%s\n' "$findings"
+  exit 1
+fi
+mkdir -p "$(dirname "$passed")"
+echo "$key" >"$passed"
