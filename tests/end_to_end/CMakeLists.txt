@@ -1,0 +1,2 @@
+add_subdirectory(harness)
+lockstep_tests(end_to_end lockstep_job_testing)

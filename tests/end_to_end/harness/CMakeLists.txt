@@ -1,0 +1,9 @@
+find_program(LOCKSTEP_MPIRUN NAMES mpirun.openmpi mpirun REQUIRED)
+
+lockstep_library(job_testing PUBLIC lockstep_test_support nlohmann_json::nlohmann_json)
+target_compile_options(lockstep_job_testing PRIVATE -O0)
+target_compile_definitions(lockstep_job_testing PRIVATE
+  LOCKSTEP_BINARY="${PROJECT_BINARY_DIR}/lockstep" LOCKSTEP_MPIRUN="${LOCKSTEP_MPIRUN}")
+if(TARGET lockstep)
+  add_dependencies(lockstep_job_testing lockstep)
+endif()
