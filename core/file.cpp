@@ -45,6 +45,7 @@ File File::open(const fs::path& path) {
 
 File File::create(const fs::path& path) { return {path, O_WRONLY | O_CREAT | O_TRUNC}; }
 File File::append_to(const fs::path& path) { return {path, O_WRONLY | O_CREAT | O_APPEND}; }
+File File::update(const fs::path& path) { return {path, O_RDWR | O_CREAT}; }
 
 File::File(File&& other) noexcept
     : path_(std::move(other.path_)), descriptor_(std::exchange(other.descriptor_, -1)) {}
@@ -103,7 +104,15 @@ void File::write(std::span<const std::byte> bytes) {
   }
 }
 
-void File::sync() {
+void File::seek(int64_t offset) {
+  if (::lseek(descriptor_, offset, SEEK_SET) < 0) fail_to("seek in");
+}
+
+void File::resize(int64_t bytes) {
+  if (despite_signals([&] { return ::ftruncate(descriptor_, bytes); }) != 0) fail_to("write");
+}
+
+void File::sync() const {
   if (::fsync(descriptor_) != 0) fail_to("write");
 }
 
@@ -143,6 +152,19 @@ void rename_durably(const fs::path& from, const fs::path& to) {
   fs::rename(from, to, error);
   require(!error, "cannot rename {} to {}: {}", from.string(), to.string(), error.message());
   sync_path(fs::absolute(to).parent_path());
+}
+
+fs::path unused_name(const fs::path& path) {
+  fs::path name = path;
+  for (int number = 2; fs::exists(name); ++number)
+    name = fmt::format("{}.{}", path.string(), number);
+  return name;
+}
+
+void remove_path(const fs::path& path) {
+  std::error_code error;
+  fs::remove_all(path, error);
+  require(!error, "cannot remove {}: {}", path.string(), error.message());
 }
 
 void make_folders(const fs::path& path) {

@@ -16,6 +16,8 @@ class File {
   static File open(const std::filesystem::path& path);
   static File create(const std::filesystem::path& path);
   static File append_to(const std::filesystem::path& path);
+  // For reading and writing; makes the file if there is none, and keeps what it holds.
+  static File update(const std::filesystem::path& path);
 
   File(File&& other) noexcept;
   File& operator=(File&& other) noexcept;
@@ -30,8 +32,11 @@ class File {
   void read_exactly(int64_t offset, std::span<std::byte> buffer) const;
   void write(std::span<const std::byte> bytes);
   void write(std::string_view text) { write(std::as_bytes(std::span(text))); }
+  // Moves the place of the next read() or write().
+  void seek(int64_t offset);
+  void resize(int64_t bytes);
   // Returns once the contents are on the disk.
-  void sync();
+  void sync() const;
 
  private:
   File(std::filesystem::path path, int flags);
@@ -52,6 +57,12 @@ void sync_path(const std::filesystem::path& path);
 
 // A rename that survives a crash once it has returned.
 void rename_durably(const std::filesystem::path& from, const std::filesystem::path& to);
+
+// `path`, or else the first of path.2, path.3, ... that does not exist.
+std::filesystem::path unused_name(const std::filesystem::path& path);
+
+// Removes a file, or a folder with all it holds, if there is one.
+void remove_path(const std::filesystem::path& path);
 
 void make_folders(const std::filesystem::path& path);
 

@@ -1,0 +1,9 @@
+# Each rank writes a file of its own, so the serial library is enough.
+set(HDF5_PREFER_PARALLEL OFF)
+find_package(HDF5 REQUIRED COMPONENTS C)
+
+lockstep_library(train
+  FOLDERS checkpoint
+  PUBLIC lockstep_model lockstep_data lockstep_optim
+  PRIVATE HDF5::HDF5 nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX PkgConfig::xxhash
+          Threads::Threads)

@@ -68,6 +68,8 @@ class RunFolder {
   bool has_results() const;
   // The steps of summary.json, if there is one.
   std::optional<int64_t> finished_steps() const;
+  // Moves aside a config.yaml that the user put here, which begin() would overwrite.
+  void keep_foreign_config(std::string_view config_yaml) const;
   // Opens the logs for the steps after `kept_step`: later metrics move to abandoned.jsonl, and the
   // summary goes.
   void begin(int64_t kept_step, std::string_view config_yaml);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 
 #include "core/file.h"
 #include "parallel/world.h"
@@ -15,7 +16,7 @@ class RunFolderLock {
   RunFolderLock(const std::filesystem::path& folder, World& world);
 
  private:
-  File file_;
+  std::optional<File> file_;
 };
 
 }  // namespace lockstep

@@ -35,11 +35,10 @@ class Checkpoints {
   // Readies the folder for the steps that follow those loaded, of which there may be none if the
   // last job died before its summary. Returns false, having said so and changed no file, if the run
   // is finished. `to_save` are the pieces that this rank alone writes, at every later save.
-  bool begin(RunPlan plan, StatePieces to_save);
+  bool begin(RunPlan plan, const StatePieces& to_save);
 
   // Moves a save in the background along, and starts one when checkpoint.every asks for it, except
-  // at the last step. The copy is ordered on the compute stream; where host code updates the
-  // pieces, they are copied before this returns.
+  // at the last step. The pieces are copied, behind the compute stream, before this returns.
   void after_step(const Progress& progress);
 
   // Returns once this step's checkpoint is on the disk, whoever began it.

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <vector>
+
+#include "train/options.h"
+
+namespace lockstep {
+
+// The folder checkpoints/ of a run. A checkpoint gets and loses the name step-N only by a rename,
+// so whatever has that name was whole once. Only the holder of the run's lock may change anything.
+class Catalog {
+ public:
+  explicit Catalog(const std::filesystem::path& run_folder) : root_(run_folder / "checkpoints") {}
+
+  std::vector<std::filesystem::path> newest_first() const;
+
+  std::filesystem::path path_of(int64_t step) const;
+  // Where a checkpoint is written.
+  std::filesystem::path partial_path_of(int64_t step) const;
+
+  // Removes what a killed save or prune left.
+  void remove_leftovers() const;
+  // Frees a damaged checkpoint's name, and returns its new one.
+  std::filesystem::path set_aside(const std::filesystem::path& checkpoint) const;
+  // Removes those that are older than the `keep` newest whole ones, except for `keep_every`.
+  void prune(const CheckpointOptions& options) const;
+
+ private:
+  std::vector<std::filesystem::path> entries() const;
+
+  std::filesystem::path root_;
+};
+
+// The checkpoints that a path stands for: itself if it is one, else those of the run in it.
+std::vector<std::filesystem::path> checkpoints_at(const std::filesystem::path& path);
+
+}  // namespace lockstep

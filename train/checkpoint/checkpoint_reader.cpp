@@ -1,0 +1,136 @@
+#include "train/checkpoint/checkpoint_reader.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "core/integers.h"
+#include "train/checkpoint/checksum.h"
+#include "train/checkpoint/shard_file.h"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+
+// A manifest from elsewhere may carry a right checksum over wrong numbers.
+bool lies_within(const ShardPart& part, const Shard& shard) {
+  constexpr int64_t kLimit = int64_t{1} << 56;
+  const auto sane = [](int64_t value) { return value >= 0 && value < kLimit; };
+  return sane(part.first) && sane(part.count) && sane(part.offset) && sane(shard.block_elements) &&
+         shard.block_elements > 0 &&
+         part.offset + part.count * size_of(DType::fp32) <= shard.bytes &&
+         std::ssize(part.checksums) == ceil_div(part.count, shard.block_elements);
+}
+
+}  // namespace
+
+CheckpointReader::CheckpointReader(fs::path folder)
+    : folder_(std::move(folder)), manifest_(read_manifest(folder_)) {
+  for (const Shard& shard : manifest_.shards) {
+    if (fs::path(shard.file).has_parent_path()) {
+      throw DamagedCheckpoint(folder_, fmt::format("{} lies outside it", shard.file));
+    }
+    for (const ShardPart& part : shard.parts) {
+      if (!lies_within(part, shard)) {
+        throw DamagedCheckpoint(folder_, fmt::format("{} cannot hold {}", shard.file, part.tensor));
+      }
+      parts_[{part.state, part.tensor}][part.first + part.count] = {&shard, &part};
+    }
+  }
+}
+
+void CheckpointReader::read(const Parameter& parameter, int64_t first, std::span<float> values) {
+  const auto tensor = parts_.find({state_, parameter.name});
+  if (tensor == parts_.end()) refuse("{} has no tensor {}", folder_.string(), parameter.name);
+  const auto& shape = tensor->second.begin()->second.part->shape;
+  if (shape != parameter.shape) {
+    refuse("{} has {} in the shape {}, not {}", folder_.string(), parameter.name, shape,
+           parameter.shape);
+  }
+  while (!values.empty()) {
+    const auto holder = tensor->second.upper_bound(first);
+    if (holder == tensor->second.end() || holder->second.part->first > first) {
+      throw DamagedCheckpoint(folder_, fmt::format("it lacks a part of {}", parameter.name));
+    }
+    const int64_t within = first - holder->second.part->first;
+    const int64_t block_elements = holder->second.shard->block_elements;
+    const auto rest =
+        block(holder->second, within / block_elements).subspan(within % block_elements);
+    const int64_t count = std::min(std::ssize(rest), std::ssize(values));
+    std::copy_n(rest.begin(), count, values.begin());
+    values = values.subspan(count);
+    first += count;
+  }
+}
+
+void CheckpointReader::verify_sizes() const {
+  for (const Shard& shard : manifest_.shards) verify_size(shard);
+}
+
+void CheckpointReader::verify_frames(int first, int stride) {
+  for (size_t index = first; index < manifest_.shards.size(); index += stride) {
+    const Shard& shard = manifest_.shards[index];
+    std::string found;
+    with_file(shard, [&](const File& file) { found = frame_checksum(file, shard); });
+    if (found != shard.frame_checksum) {
+      throw DamagedCheckpoint(
+          folder_, fmt::format("the HDF5 records of {} do not match their checksum", shard.file));
+    }
+  }
+}
+
+void CheckpointReader::verify_values(const std::string& state) {
+  for (const Shard& shard : manifest_.shards) {
+    for (const ShardPart& part : shard.parts) {
+      if (part.state != state) continue;
+      for (int64_t index = 0; index < std::ssize(part.checksums); ++index) {
+        block({&shard, &part}, index);
+      }
+    }
+  }
+}
+
+void CheckpointReader::verify_size(const Shard& shard) const {
+  const fs::path path = folder_ / shard.file;
+  if (!fs::is_regular_file(path)) throw DamagedCheckpoint(folder_, shard.file + " is missing");
+  if (const auto bytes = fs::file_size(path); std::cmp_not_equal(bytes, shard.bytes)) {
+    throw DamagedCheckpoint(folder_,
+                            fmt::format("{} has {} bytes, not {}", shard.file, bytes, shard.bytes));
+  }
+}
+
+void CheckpointReader::with_file(const Shard& shard,
+                                 const std::function<void(const File&)>& reading) {
+  // A file that we may not open is not damaged, and is no reason to train its steps again.
+  if (!file_ || file_->path().filename() != shard.file) {
+    verify_size(shard);
+    file_ = File::open(folder_ / shard.file);
+  }
+  try {
+    reading(*file_);
+  } catch (const Error& error) {
+    throw DamagedCheckpoint(folder_, error.what());
+  }
+}
+
+std::span<const float> CheckpointReader::block(const Location& location, int64_t index) {
+  const Shard& shard = *location.shard;
+  const ShardPart& part = *location.part;
+  if (block_at_ == std::pair(&part, index)) return block_;
+  block_at_ = {};
+  const int64_t start = index * shard.block_elements;
+  with_file(shard, [&](const File& file) {
+    block_.resize(std::min(shard.block_elements, part.count - start));
+    file.read_exactly(part.offset + start * size_of(DType::fp32),
+                      std::as_writable_bytes(std::span(block_)));
+  });
+  if (checksum(std::as_bytes(std::span(block_))) != part.checksums[index]) {
+    throw DamagedCheckpoint(folder_, fmt::format("{}/{} in {} does not match its checksum",
+                                                 part.state, part.tensor, shard.file));
+  }
+  block_at_ = {&part, index};
+  return block_;
+}
+
+}  // namespace lockstep

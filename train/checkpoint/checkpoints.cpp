@@ -1,0 +1,183 @@
+#include "train/checkpoint/checkpoints.h"
+
+#include <cmath>
+
+#include "train/checkpoint/run_start.h"
+#include "train/checkpoint/saver.h"
+#include "train/run_folder_agreement.h"
+
+namespace lockstep {
+
+class Checkpoints::Impl {
+ public:
+  Impl(RunFolder& folder, const Config& config, RunFacts facts, World& world, Device& device,
+       Notify notify)
+      : folder_(folder),
+        config_(config),
+        facts_(std::move(facts)),
+        world_(world),
+        device_(device),
+        notify_(std::move(notify)) {}
+
+  std::optional<Progress> load(const StatePieces& to_fill) {
+    start_ = find_start(folder_, config_, facts_, to_fill, world_, device_, notify_);
+    return start_.progress;
+  }
+
+  bool begin(RunPlan plan, const StatePieces& to_save) {
+    plan_ = std::move(plan);
+    const std::string verdict = on_root(world_, [&] {
+      if (is_finished()) return "finished";
+      require_steps_ahead();
+      prepare_folder();
+      report_start();
+      return "";
+    });
+    if (start_.resumed) saved_step_ = loaded_step();
+    saver_.emplace(folder_, config_.checkpoint, world_, device_, to_save);
+    return verdict.empty();
+  }
+
+  void after_step(const Progress& progress) {
+    const int64_t step = progress.counters.step;
+    const int64_t every = config_.checkpoint.every;
+    saver_.value().poll();
+    if (every == 0 || step % every != 0 || step == plan_.last_step) return;
+    saver_->save_in_background(manifest_at(progress));
+    saved_step_ = step;
+  }
+
+  void save_now(const Progress& progress) {
+    saver_.value().finish();
+    if (saved_step_ == progress.counters.step) return;
+    saver_->save_now(manifest_at(progress));
+    saved_step_ = progress.counters.step;
+  }
+
+  double seconds_to_save() const { return saver_ ? saver_->last_seconds() : 0; }
+
+ private:
+  int64_t loaded_step() const { return start_.progress ? start_.progress->counters.step : 0; }
+  std::string where() const { return folder_.path().string(); }
+
+  bool is_finished() const {
+    const std::optional<int64_t> steps = folder_.finished_steps();
+    // A summary ahead of the checkpoint means that the last one was lost, and is made again.
+    if (!steps || (start_.resumed && *steps != loaded_step())) return false;
+    if (*steps >= plan_.last_step) {
+      notify_(fmt::format("the run in {} is already finished, at step {}; raise {} to extend it",
+                          where(), *steps, config_.train.epochs ? "train.epochs" : "train.steps"));
+      return true;
+    }
+    if (!start_.resumed) {
+      refuse(
+          "the run in {} finished at step {} and has no checkpoint left to go on from; start "
+          "another run.dir with its model/ as model.init_from",
+          where(), *steps);
+    }
+    return false;
+  }
+
+  void require_steps_ahead() const {
+    if (start_.resumed && loaded_step() > plan_.last_step) {
+      refuse("the run in {} is at step {}, and this config ends at step {}; raise train.steps",
+             where(), loaded_step(), plan_.last_step);
+    }
+    if (start_.progress && !start_.resumed && loaded_step() >= plan_.last_step) {
+      refuse(
+          "run.fork_from is at step {}, and this config ends at step {}; a fork counts on from its "
+          "parent, so raise train.steps",
+          loaded_step(), plan_.last_step);
+    }
+  }
+
+  // Each step may be done again after a crash. Damaged checkpoints go first: once the metrics are
+  // cut back, no later step may be resumed from.
+  void prepare_folder() {
+    const Catalog catalog(folder_.path());
+    catalog.remove_leftovers();
+    for (Damage& damage : start_.damaged) damage.checkpoint = catalog.set_aside(damage.checkpoint);
+    if (!has_identity(folder_.path())) folder_.keep_foreign_config(config_.yaml);
+    write_identity(folder_.path(), start_.identity);
+    folder_.begin(start_.resumed ? loaded_step() : 0, config_.yaml);
+    // A folder that takes no checkpoint should say so now, not hours from now.
+    make_folders(catalog.partial_path_of(0));
+    catalog.remove_leftovers();
+    if (start_.resumed && loaded_step() == plan_.last_step) catalog.prune(config_.checkpoint);
+  }
+
+  void report_start() {
+    if (!start_.progress) return;
+    const int64_t step = loaded_step();
+    const std::string from = start_.checkpoint.string();
+    for (const Damage& damage : start_.damaged) {
+      notify_(fmt::format("the damaged checkpoint is now {}", damage.checkpoint.string()));
+      folder_.event(step, "damaged_checkpoint",
+                    {{"path", damage.checkpoint.string()}, {"reason", damage.message}});
+    }
+    notify_(
+        fmt::format("{} from step {} ({})", start_.resumed ? "resuming" : "forking", step, from));
+    folder_.event(step, start_.resumed ? "resume" : "fork",
+                  {{"path", from}, {"ranks", int64_t{world_.size()}}});
+    for (const Change& change : start_.changes) {
+      notify_(fmt::format("{} changes from {} to {}", change.key, change.from, change.to));
+      folder_.event(
+          step, "config_change",
+          {{"key", change.key}, {"from", JsonText{change.from}}, {"to", JsonText{change.to}}});
+    }
+    report_rate_jump(step);
+  }
+
+  void report_rate_jump(int64_t step) {
+    const double rate = plan_.rate_at(step + 1);
+    // The margin is for another machine's cosine.
+    if (step == plan_.last_step || std::abs(rate - start_.schedule.next_rate) <= 1e-12 * rate)
+      return;
+    notify_(fmt::format("the learning rate jumps from {:.4g} at step {} to {:.4g} at step {}",
+                        start_.schedule.rate, step, rate, step + 1));
+    folder_.event(step, "lr_jump", {{"from", start_.schedule.rate}, {"to", rate}});
+  }
+
+  Manifest manifest_at(const Progress& progress) const {
+    const int64_t step = progress.counters.step;
+    return {.progress = progress,
+            .schedule = {plan_.last_step, plan_.rate_at(step), plan_.rate_at(step + 1)},
+            .precision = facts_.precision,
+            .shape = config_.model.shape,
+            .tokens = facts_.tokens,
+            .identity = start_.identity,
+            .config_yaml = config_.yaml};
+  }
+
+  RunFolder& folder_;
+  const Config& config_;
+  RunFacts facts_;
+  World& world_;
+  Device& device_;
+  Notify notify_;
+  RunStart start_;
+  RunPlan plan_;
+  std::optional<int64_t> saved_step_;
+  std::optional<Saver> saver_;
+};
+
+Checkpoints::Checkpoints(RunFolder& folder, const Config& config, RunFacts facts, World& world,
+                         Device& device, Notify notify)
+    : impl_(std::make_unique<Impl>(folder, config, std::move(facts), world, device,
+                                   std::move(notify))) {}
+
+Checkpoints::~Checkpoints() = default;
+
+std::optional<Progress> Checkpoints::load(const StatePieces& to_fill) {
+  return impl_->load(to_fill);
+}
+
+bool Checkpoints::begin(RunPlan plan, const StatePieces& to_save) {
+  return impl_->begin(std::move(plan), to_save);
+}
+
+void Checkpoints::after_step(const Progress& progress) { impl_->after_step(progress); }
+void Checkpoints::save_now(const Progress& progress) { impl_->save_now(progress); }
+double Checkpoints::seconds_to_save() const { return impl_->seconds_to_save(); }
+
+}  // namespace lockstep

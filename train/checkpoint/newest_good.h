@@ -1,0 +1,33 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "core/text.h"
+#include "parallel/world.h"
+#include "train/checkpoint/checkpoint_reader.h"
+
+namespace lockstep {
+
+struct Damage {
+  std::filesystem::path checkpoint;
+  std::string message;
+};
+
+struct GoodCheckpoint {
+  std::unique_ptr<CheckpointReader> reader;  // null if there was no checkpoint to try
+  std::vector<Damage> passed_over;
+};
+
+// Collective: tries the checkpoints at `path` (see checkpoints_at) from the newest down, until
+// `use` meets no damage on any rank. Refuses if all are damaged.
+GoodCheckpoint newest_good(const std::filesystem::path& path, World& world, const Notify& notify,
+                           const std::function<void(CheckpointReader&)>& use);
+
+// Why run.fork_from cannot be used.
+[[noreturn]] void refuse_fork_without_checkpoint(const std::filesystem::path& fork_from);
+
+}  // namespace lockstep

@@ -1,0 +1,173 @@
+#include "train/checkpoint/saver.h"
+
+#include <algorithm>
+
+#include "core/file.h"
+#include "train/run_folder_agreement.h"
+
+namespace lockstep {
+namespace {
+
+template <typename T>
+bool is_ready(const std::future<T>& work) {
+  return work.wait_for(std::chrono::seconds(0)) != std::future_status::timeout;
+}
+
+double seconds_since(std::chrono::steady_clock::time_point start) {
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+}  // namespace
+
+Saver::Saver(RunFolder& folder, const CheckpointOptions& options, World& world, Device& device,
+             const StatePieces& pieces)
+    : folder_(folder),
+      options_(options),
+      world_(world),
+      device_(device),
+      catalog_(folder.path()),
+      plan_{.file = shard_name(world.rank())},
+      starts_{0} {
+  for (const auto& [state, list] : by_state(pieces)) {
+    for (const Piece& piece : list) {
+      if (piece.values.size() == 0) continue;
+      plan_.parts.push_back({.state = state,
+                             .tensor = piece.parameter->name,
+                             .shape = piece.parameter->shape,
+                             .first = piece.first,
+                             .count = piece.values.size()});
+      sources_.push_back(piece.values);
+      starts_.push_back(starts_.back() + piece.values.size());
+    }
+  }
+}
+
+// A job that is failing should not wait for a shard that nobody will commit.
+Saver::~Saver() { cancelled_ = true; }
+
+void Saver::save_in_background(Manifest manifest) {
+  open(std::move(manifest));
+  const float* staged = copy_to_staging();
+  held_seconds_ = seconds_since(began_);
+  writing_ = std::async(std::launch::async, [this, staged] {
+    return write([&](size_t part, int64_t start, int64_t count) {
+      require(!cancelled_, "the job is ending");
+      return std::span(staged + starts_[part] + start, count);
+    });
+  });
+}
+
+void Saver::save_now(Manifest manifest) {
+  open(std::move(manifest));
+  writing_ = std::async(std::launch::deferred, [this] {
+    std::vector<float> block;
+    return write([&](size_t part, int64_t start, int64_t count) {
+      block.resize(count);
+      download_now(device_, sources_[part].flat_range(start, count), block.data());
+      return std::span<const float>(block);
+    });
+  });
+  agree_and_commit();
+  held_seconds_ = seconds_since(began_);
+  finish();
+  last_seconds_ = seconds_since(began_);
+}
+
+void Saver::poll() {
+  if (writing_.valid()) {
+    const auto votes = world_.all_gather(is_ready(writing_) ? "written" : "");
+    if (std::find(votes.begin(), votes.end(), "") == votes.end()) agree_and_commit();
+  } else if (committing_.valid()) {
+    if (!world_.from_root(is_ready(committing_) ? "committed" : "").empty()) report_commit();
+  }
+}
+
+void Saver::finish() {
+  if (writing_.valid()) agree_and_commit();
+  if (committing_.valid()) report_commit();
+}
+
+void Saver::open(Manifest manifest) {
+  finish();
+  manifest_ = std::move(manifest);
+  step_ = manifest_.progress.counters.step;
+  began_ = Clock::now();
+}
+
+float* Saver::copy_to_staging() {
+  const int64_t elements = starts_.back();
+  if (elements == 0) return nullptr;
+  if (!staging_) {
+    const int64_t bytes = elements * size_of(DType::fp32);
+    staging_ = {static_cast<float*>(device_.allocate(bytes, Place::host)),
+                [this, bytes](float* memory) { device_.release(memory, bytes, Place::host); }};
+  }
+  const View staging{staging_.get(), DType::fp32, 1, elements, elements, Place::host};
+  device_.wait(Stream::download, device_.record(Stream::compute));  // the step's update
+  for (size_t part = 0; part < sources_.size(); ++part) {
+    const View& source = sources_[part];
+    device_.copy(source, staging.flat_range(starts_[part], source.size()), Stream::download);
+  }
+  // The writer's thread may not ask the device, and the next update may be the host's own.
+  device_.record(Stream::download)->block_host();
+  return staging_.get();
+}
+
+Saver::Written Saver::write(const BlockSource& blocks) const {
+  const std::filesystem::path partial = catalog_.partial_path_of(step_);
+  make_folders(partial);
+  Shard shard = write_shard(partial, plan_, blocks);
+  return {std::move(shard), seconds_since(began_)};
+}
+
+void Saver::agree_and_commit() {
+  std::string mine;
+  try {
+    together(world_, [&] {
+      const Written written = writing_.get();
+      last_seconds_ = written.seconds;
+      mine = shard_text(written.shard);
+    });
+  } catch (const Error& error) {
+    give_up(error);
+  }
+  std::vector<std::string> shards = world_.all_gather(mine);
+  if (!world_.is_root()) {
+    committing_ = std::async(std::launch::deferred, [] {});
+    return;
+  }
+  committing_ = std::async(std::launch::async, [this, shards = std::move(shards)] {
+    for (const std::string& shard : shards) manifest_.shards.push_back(parse_shard(shard));
+    const std::filesystem::path partial = catalog_.partial_path_of(step_);
+    replace_file(partial / kManifestName, manifest_text(manifest_));
+    folder_.sync_metrics();  // or a crash could leave a checkpoint ahead of its metrics
+    rename_durably(partial, catalog_.path_of(step_));
+    catalog_.prune(options_);
+  });
+}
+
+void Saver::report_commit() {
+  try {
+    together(world_, [&] { committing_.get(); });
+  } catch (const Error& error) {
+    give_up(error);
+  }
+  int64_t bytes = 0;
+  for (const Shard& shard : manifest_.shards) bytes += shard.bytes;
+  folder_.event(step_, "checkpoint",
+                {{"path", catalog_.path_of(step_).lexically_relative(folder_.path()).string()},
+                 {"bytes", bytes},
+                 {"held_seconds", held_seconds_},
+                 {"write_seconds", last_seconds_}});
+}
+
+void Saver::give_up(const std::exception& cause) const {
+  // The disk may be full. The next launch removes whatever this cannot.
+  std::error_code ignored;
+  if (world_.is_root()) std::filesystem::remove_all(catalog_.partial_path_of(step_), ignored);
+  world_.barrier();
+  fail("saving step {} failed: {}. Mend that and launch again: the last good checkpoint is intact",
+       step_, cause.what());
+}
+
+}  // namespace lockstep

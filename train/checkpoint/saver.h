@@ -1,0 +1,76 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <future>
+#include <memory>
+#include <vector>
+
+#include "core/device.h"
+#include "parallel/world.h"
+#include "train/checkpoint/catalog.h"
+#include "train/checkpoint/shard_file.h"
+#include "train/run_folder.h"
+
+namespace lockstep {
+
+// Takes one checkpoint at a time through its stages: every rank writes its shard; the ranks agree
+// that all did; the root commits, which is to add the manifest, rename, and only then prune.
+// Every method is collective, and `manifest` comes without its shards.
+class Saver {
+ public:
+  Saver(RunFolder& folder, const CheckpointOptions& options, World& world, Device& device,
+        const StatePieces& pieces);
+  ~Saver();
+  Saver(const Saver&) = delete;
+  Saver& operator=(const Saver&) = delete;
+
+  // Returns once the pieces are copied; the files are made on other threads.
+  void save_in_background(Manifest manifest);
+  // Needs no copy of the state.
+  void save_now(Manifest manifest);
+
+  // Goes on to the next stage if it can without waiting.
+  void poll();
+  // Waits until no save is under way.
+  void finish();
+
+  double last_seconds() const { return last_seconds_; }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  struct Written {
+    Shard shard;
+    double seconds = 0;
+  };
+
+  void open(Manifest manifest);
+  float* copy_to_staging();
+  Written write(const BlockSource& blocks) const;
+  void agree_and_commit();
+  void report_commit();
+  [[noreturn]] void give_up(const std::exception& cause) const;
+
+  RunFolder& folder_;
+  CheckpointOptions options_;
+  World& world_;
+  Device& device_;
+  Catalog catalog_;
+  Shard plan_;
+  std::vector<Tensor> sources_;  // of the plan's parts
+  std::vector<int64_t> starts_;  // of the parts in the staging buffer, then its size
+  std::shared_ptr<float> staging_;
+
+  Manifest manifest_;
+  int64_t step_ = 0;
+  Clock::time_point began_;
+  double held_seconds_ = 0;
+  double last_seconds_ = 0;
+  std::atomic<bool> cancelled_ = false;
+  // Last, so that their threads end before what they use does.
+  std::future<Written> writing_;
+  std::future<void> committing_;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,161 @@
+#include "train/run_folder.h"
+
+#include <fstream>
+#include <limits>
+#include <nlohmann/json.hpp>
+
+#include "core/error.h"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+using Json = nlohmann::json;
+
+constexpr const char* kAbandoned = "abandoned.jsonl";
+constexpr const char* kConfig = "config.yaml";
+constexpr const char* kEvents = "events.jsonl";
+constexpr const char* kMetrics = "metrics.jsonl";
+constexpr const char* kSummary = "summary.json";
+constexpr int64_t kAnySize = std::numeric_limits<int64_t>::max();
+
+std::string value_text(const JsonText& value) { return value.text; }
+
+// The library writes doubles so that they round-trip, and non-finite ones as null.
+template <typename T>
+std::string value_text(const T& value) {
+  return Json(value).dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+std::string object_line(Details fields, const Details& more) {
+  fields.insert(fields.end(), more.begin(), more.end());
+  std::string line;
+  for (const auto& [name, value] : fields) {
+    line += fmt::format("{}{}: {}", line.empty() ? "" : ", ", value_text(name),
+                        std::visit([](const auto& held) { return value_text(held); }, value));
+  }
+  return "{" + line + "}\n";
+}
+
+std::optional<int64_t> integer_field(std::string_view text, const char* name) {
+  const Json object = Json::parse(text, nullptr, false);
+  if (!object.is_object() || !object.contains(name) || !object[name].is_number_integer()) return {};
+  return object[name].get<int64_t>();
+}
+
+std::string contents_if_any(const fs::path& path) {
+  return fs::exists(path) ? read_file(path, kAnySize) : "";
+}
+
+struct LogCut {
+  int64_t kept_bytes = 0;
+  std::string undone;
+};
+
+// Keeps a log up to its last whole line before the first of a later step. What a crash has torn
+// is in neither part.
+LogCut cut_after(const fs::path& log, int64_t kept_step) {
+  LogCut cut;
+  if (!fs::exists(log)) return cut;
+  std::ifstream lines(log, std::ios::binary);
+  int64_t bytes = 0;
+  for (std::string line; std::getline(lines, line);) {
+    bytes += std::ssize(line) + 1;
+    const auto step = integer_field(line, "step");
+    if (!step) continue;
+    if (*step > kept_step || !cut.undone.empty()) {
+      cut.undone += line + '\n';
+    } else {
+      cut.kept_bytes = bytes;
+    }
+  }
+  require(lines.eof(), "cannot read {}", log.string());
+  return cut;
+}
+
+File continue_log(const fs::path& log, int64_t kept_bytes) {
+  File file = File::append_to(log);
+  if (kept_bytes > file.size()) {
+    file.write("\n");  // all that the last line lacks
+  } else {
+    file.resize(kept_bytes);
+  }
+  file.sync();
+  return file;
+}
+
+void abandon(const fs::path& file, const std::string& lines) {
+  const std::string earlier = contents_if_any(file);
+  // They are there already if a crash came before they had left the metrics.
+  if (!earlier.ends_with(lines)) replace_file(file, earlier + lines);
+}
+
+}  // namespace
+
+RunFolder::RunFolder(fs::path path, World& world)
+    : path_(std::move(path)), writes_(world.is_root()), lock_(path_, world) {}
+
+void RunFolder::record(const StepMetrics& metrics) {
+  if (!writes_) return;
+  Details fields = {{"step", metrics.step},
+                    {"loss", metrics.loss},
+                    {"grad_norm", metrics.grad_norm},
+                    {"lr", metrics.lr},
+                    {"tokens", metrics.tokens},
+                    {"tokens_per_s", metrics.tokens_per_s},
+                    {"mfu", metrics.mfu},
+                    {"loss_scale", metrics.loss_scale},
+                    {"skipped", metrics.skipped}};
+  if (metrics.valid_loss) fields.emplace_back("valid_loss", *metrics.valid_loss);
+  metrics_.value().write(object_line(std::move(fields), metrics.more));
+}
+
+void RunFolder::event(int64_t step, std::string_view kind, const Details& details) {
+  if (!writes_) return;
+  events_.value().write(object_line({{"step", step}, {"kind", std::string(kind)}}, details));
+}
+
+void RunFolder::write_summary(const Summary& summary) {
+  if (!writes_) return;
+  replace_file(path_ / kSummary, object_line({{"steps", summary.steps},
+                                              {"weights_hash", summary.weights_hash},
+                                              {"state_bytes", summary.state_bytes},
+                                              {"peak_bytes", summary.peak_bytes}},
+                                             summary.more));
+}
+
+bool RunFolder::has_results() const {
+  const auto holds_something = [](const fs::path& path) {
+    return fs::exists(path) && !fs::is_empty(path);
+  };
+  return holds_something(path_ / kMetrics) || holds_something(path_ / kSummary) ||
+         holds_something(model_path());
+}
+
+std::optional<int64_t> RunFolder::finished_steps() const {
+  return integer_field(contents_if_any(path_ / kSummary), "steps");
+}
+
+void RunFolder::keep_foreign_config(std::string_view config_yaml) const {
+  const fs::path config = path_ / kConfig;
+  if (writes_ && fs::exists(config) && contents_if_any(config) != config_yaml) {
+    rename_durably(config, unused_name(path_ / "config.original.yaml"));
+  }
+}
+
+void RunFolder::begin(int64_t kept_step, std::string_view config_yaml) {
+  if (!writes_) return;
+  remove_path(path_ / kSummary);
+  replace_file(path_ / kConfig, config_yaml);
+  const LogCut cut = cut_after(path_ / kMetrics, kept_step);
+  if (!cut.undone.empty()) abandon(path_ / kAbandoned, cut.undone);
+  metrics_ = continue_log(path_ / kMetrics, cut.kept_bytes);
+  events_ = continue_log(path_ / kEvents, cut_after(path_ / kEvents, kAnySize).kept_bytes);
+  sync_path(path_);
+}
+
+void RunFolder::sync_metrics() const {
+  if (writes_) metrics_.value().sync();
+}
+
+}  // namespace lockstep
