@@ -19,9 +19,10 @@ class Checkpoints::Impl {
         device_(device),
         notify_(std::move(notify)) {}
 
-  std::optional<Progress> load(const StatePieces& to_fill) {
+  std::optional<Start> load(const StatePieces& to_fill) {
     start_ = find_start(folder_, config_, facts_, to_fill, world_, device_, notify_);
-    return start_.progress;
+    if (!start_.progress) return {};
+    return Start{*start_.progress, !start_.resumed};
   }
 
   bool begin(RunPlan plan, const StatePieces& to_save) {
@@ -168,9 +169,7 @@ Checkpoints::Checkpoints(RunFolder& folder, const Config& config, RunFacts facts
 
 Checkpoints::~Checkpoints() = default;
 
-std::optional<Progress> Checkpoints::load(const StatePieces& to_fill) {
-  return impl_->load(to_fill);
-}
+std::optional<Start> Checkpoints::load(const StatePieces& to_fill) { return impl_->load(to_fill); }
 
 bool Checkpoints::begin(RunPlan plan, const StatePieces& to_save) {
   return impl_->begin(std::move(plan), to_save);

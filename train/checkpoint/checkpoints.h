@@ -30,7 +30,7 @@ class Checkpoints {
   // Fills the pieces from the run's newest good checkpoint, or else from run.fork_from; with
   // neither it leaves them alone and returns nothing. The loss scale suits the precision in use.
   // Refuses a config that belongs to another run. Changes no file.
-  std::optional<Progress> load(const StatePieces& to_fill);
+  std::optional<Start> load(const StatePieces& to_fill);
 
   // Readies the folder for the steps that follow those loaded, of which there may be none if the
   // last job died before its summary. Returns false, having said so and changed no file, if the run

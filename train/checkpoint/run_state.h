@@ -24,6 +24,11 @@ struct Progress {
   std::string data_position;  // JSON, after counters.step steps
 };
 
+// The progress that a launch has loaded.
+struct Start : Progress {
+  bool forked = false;  // the position is the parent's: for DataLoader::fork, not seek
+};
+
 // Where a launch is going.
 struct RunPlan {
   int64_t last_step = 0;
