@@ -1,0 +1,40 @@
+#include "data/assemble.h"
+
+#include "core/integers.h"
+
+namespace lockstep {
+namespace {
+
+void append_row(const Corpus& corpus, const Row& row, int64_t first_place, MicroBatch& batch) {
+  auto place = narrow<int32_t>(first_place);
+  for (const auto& [source, document, offset, length] : row) {
+    const auto inputs = corpus[source].tokens(document).subspan(offset, length);
+    const auto targets = corpus[source].targets(document, offset, length);
+    batch.input_ids.insert(batch.input_ids.end(), inputs.begin(), inputs.end());
+    batch.targets.insert(batch.targets.end(), targets.begin(), targets.end());
+    batch.targets.resize(batch.input_ids.size(), no_target);
+    batch.document_lengths.push_back(narrow<int32_t>(length));
+    for (int64_t i = 0; i < length; ++i) batch.places.push_back(place++);
+  }
+}
+
+}  // namespace
+
+StepBatch assemble(const Corpus& corpus, std::span<const Row> rows, const BatchLayout& layout) {
+  StepBatch step;
+  step.total_rows = std::ssize(rows);
+  step.total_micro_batches = ceil_div(step.total_rows, layout.micro_batch);
+  for (int64_t row = 0; row < step.total_rows; ++row) {
+    for (const auto& [source, document, offset, length] : rows[row]) {
+      step.total_inputs += length;
+      step.total_targets += corpus[source].count_targets(document, offset, length);
+      step.total_attention_pairs += length * (length + 1) / 2;
+    }
+    if (row / layout.micro_batch % layout.ranks != layout.rank) continue;
+    if (row % layout.micro_batch == 0) step.micro_batches.emplace_back();
+    append_row(corpus, rows[row], row * layout.seq_len, step.micro_batches.back());
+  }
+  return step;
+}
+
+}  // namespace lockstep

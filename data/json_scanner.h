@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "core/text_file.h"
+
+namespace lockstep {
+
+constexpr int64_t record_size_limit = int64_t{64} << 20;
+constexpr int64_t record_depth_limit = 64;
+
+// Cuts JSON Lines, or a JSON array, into the texts of its records, holding one at a time. It only
+// follows brackets and strings: parsing finds the other faults.
+class JsonScanner {
+ public:
+  explicit JsonScanner(LineReader& lines);
+
+  // Valid until the next call.
+  std::optional<std::string_view> next();
+  // Where the record last returned begins.
+  int64_t line() const { return record_line_; }
+
+ private:
+  bool next_line();
+  bool skip_space();
+  bool take(char mark);
+  bool reach_element();
+  void read_record();
+  [[noreturn]] void refuse_here(std::string_view fault) const;
+
+  LineReader& lines_;
+  std::string_view rest_;  // of the current line
+  bool in_array_ = false;
+  std::string record_;
+  int64_t record_line_ = 0;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,120 @@
+#include "data/position.h"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <nlohmann/json.hpp>
+
+#include "core/error.h"
+#include "core/text.h"
+#include "data/tally.h"
+
+namespace lockstep {
+namespace {
+
+using nlohmann::json;
+
+constexpr int version = 1;
+
+// Keys are stored as text, since many JSON readers round 64-bit numbers.
+std::optional<uint64_t> read_key(const json& stored) {
+  if (stored.is_null()) return std::nullopt;
+  const auto& digits = stored.get_ref<const std::string&>();
+  const char* end = digits.data() + digits.size();
+  uint64_t key = 0;
+  const auto [stop, error] = std::from_chars(digits.data(), end, key, 16);
+  if (error != std::errc() || stop != end) refuse("the data position is damaged: a bad key");
+  return key;
+}
+
+Position read_position(const json& stored) {
+  if (stored.at("version") != version) {
+    refuse("the data position has version {}, and this Lockstep reads version {}; use a newer one",
+           stored.at("version").dump(), version);
+  }
+  Position position{.epoch = stored.at("epoch")};
+  for (const json& cursor : stored.at("sources")) {
+    position.cursors.push_back({cursor.at("hash"), read_key(cursor.at("key")), cursor.at("drawn")});
+  }
+  for (const json& waiting : stored.at("waiting")) {
+    position.waiting.push_back({waiting.at(0), waiting.at(1), waiting.at(2)});
+  }
+  return position;
+}
+
+bool is_below(int64_t value, int64_t end) { return value >= 0 && value < end; }
+
+bool lies_within(const Position& position, const Corpus& corpus) {
+  for (size_t i = 0; i < corpus.size(); ++i) {
+    if (!is_below(position.cursors[i].drawn, corpus[i].documents() + 1)) return false;
+  }
+  return position.epoch >= 0 && std::ranges::all_of(position.waiting, [&](const Waiting& waiting) {
+           return is_below(waiting.source, std::ssize(corpus)) &&
+                  is_below(waiting.document, corpus[waiting.source].documents()) &&
+                  is_below(waiting.offset, corpus[waiting.source].length(waiting.document));
+         });
+}
+
+}  // namespace
+
+std::string position_to_json(const Position& position) {
+  json sources = json::array();
+  for (const Cursor& cursor : position.cursors) {
+    const json key = cursor.key ? json(fmt::format("{:016x}", *cursor.key)) : json();
+    sources.push_back({{"hash", cursor.hash}, {"key", key}, {"drawn", cursor.drawn}});
+  }
+  json waiting = json::array();
+  for (const auto& [source, document, offset] : position.waiting) {
+    waiting.push_back(std::array{source, document, offset});
+  }
+  return json{
+      {"version", version}, {"epoch", position.epoch}, {"sources", sources}, {"waiting", waiting}}
+      .dump();
+}
+
+Position position_from_json(std::string_view text) {
+  try {
+    return read_position(json::parse(text));
+  } catch (const json::exception& error) {
+    refuse("the data position is damaged: {}", printable(error.what()));
+  }
+}
+
+void check_position(const Position& position, const Corpus& corpus) {
+  constexpr std::string_view fix = "to go on with other data, start a new run with run.fork_from";
+  if (position.cursors.size() != corpus.size()) {
+    refuse("data.train has {}, but the run had {}; {}", counted(std::ssize(corpus), "source"),
+           position.cursors.size(), fix);
+  }
+  for (size_t i = 0; i < corpus.size(); ++i) {
+    if (position.cursors[i].hash != corpus[i].hash()) {
+      refuse("data.train: the content of {} differs from what the run was trained on; {}",
+             printable(corpus[i].path()), fix);
+    }
+  }
+  if (!lies_within(position, corpus)) {
+    refuse("the data position is damaged: it lies outside the data");
+  }
+}
+
+Position carry_over(const Position& old, Position start) {
+  std::vector<int64_t> old_sources(start.cursors.size(), -1);
+  for (int64_t was = 0; was < std::ssize(old.cursors); ++was) {
+    const Cursor& cursor = old.cursors[was];
+    for (size_t now = 0; now < start.cursors.size(); ++now) {
+      if (old_sources[now] >= 0 || start.cursors[now].hash != cursor.hash) continue;
+      old_sources[now] = was;
+      start.epoch = old.epoch;
+      if (cursor.drawn > 0) start.cursors[now] = cursor;
+      break;
+    }
+  }
+  for (const auto& [source, document, offset] : old.waiting) {
+    const auto now = std::ranges::find(old_sources, source);
+    if (now == old_sources.end()) continue;
+    start.waiting.push_back({now - old_sources.begin(), document, offset});
+  }
+  return start;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "data/source.h"
+
+namespace lockstep {
+
+// How far one source has come in the current epoch.
+struct Cursor {
+  std::string hash;
+  // Of the shuffle; none for file order. It is kept so that a fork with another seed, or another
+  // list of sources, still finishes this pass without a repeat.
+  std::optional<uint64_t> key;
+  int64_t drawn = 0;  // documents
+
+  bool operator==(const Cursor&) const = default;
+};
+
+// A document that was drawn, and whose tokens from `offset` on are not in a row yet.
+struct Waiting {
+  int64_t source = 0;
+  int64_t document = 0;
+  int64_t offset = 0;
+
+  bool operator==(const Waiting&) const = default;
+};
+
+// A place in the stream. It counts documents and tokens, never rows, so it keeps its meaning when
+// the row length, the packing or the batch size changes.
+struct Position {
+  int64_t epoch = 0;  // from 0; it moves on only when a document of the next one is needed
+  std::vector<Cursor> cursors;
+  std::vector<Waiting> waiting;  // in the order drawn
+
+  bool operator==(const Position&) const = default;
+};
+
+std::string position_to_json(const Position& position);
+// Refuses what is not a position of a known version.
+Position position_from_json(std::string_view text);
+
+// Refuses a position that `corpus` did not give, and names the source that differs.
+void check_position(const Position& position, const Corpus& corpus);
+
+// `start` with the progress of those sources of `old` that it also has.
+Position carry_over(const Position& old, Position start);
+
+}  // namespace lockstep

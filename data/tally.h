@@ -1,0 +1,37 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "core/text_file.h"
+#include "data/source.h"
+
+namespace lockstep {
+
+// "1 document", "2 documents"
+inline std::string counted(int64_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+// Counts the documents that something happened to, and remembers the first.
+class Tally {
+ public:
+  void add(const Origin& origin) {
+    if (count_++ == 0) first_ = origin;
+  }
+  int64_t count() const { return count_; }
+  // "3 documents (the first at a.jsonl:7)"
+  std::string describe(std::string_view noun) const {
+    return fmt::format("{} ({}at {})", counted(count_, noun), count_ == 1 ? "" : "the first ",
+                       file_and_line(first_.file, first_.line));
+  }
+
+ private:
+  int64_t count_ = 0;
+  Origin first_;
+};
+
+}  // namespace lockstep

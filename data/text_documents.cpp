@@ -1,0 +1,70 @@
+#include "data/text_documents.h"
+
+#include <algorithm>
+#include <cctype>
+
+#include "core/error.h"
+
+namespace lockstep {
+namespace {
+
+bool is_blank(std::string_view text) {
+  return text.find_first_not_of(" \t\n") == std::string_view::npos;
+}
+
+// What to look for in text whose lines all end in LF.
+std::string search_text(std::string separator) {
+  if (separator.empty()) refuse("data.separator is empty; leave it out to read each file whole");
+  for (size_t at = separator.find('\r'); at != std::string::npos; at = separator.find('\r', at)) {
+    separator.replace(at, separator.compare(at, 2, "\r\n") == 0 ? 2 : 1, "\n");
+  }
+  const bool is_rule = std::ispunct(static_cast<unsigned char>(separator[0])) != 0 &&
+                       separator.find_first_not_of(separator[0]) == std::string::npos;
+  return is_rule ? "\n" + separator + "\n" : separator;
+}
+
+void use_trimmed(int64_t line, std::string_view text, const UseText& use) {
+  if (is_blank(text)) return;
+  const size_t first = text.find_first_not_of('\n');
+  const size_t last = text.find_last_not_of('\n');
+  use(line + static_cast<int64_t>(first), text.substr(first, last + 1 - first));
+}
+
+int64_t read_separated(LineReader& lines, const std::string& separator, const UseText& use) {
+  // Two separator lines in a row share the line end between them.
+  const bool shares_end = separator.size() > 1 && separator[0] == '\n' && separator.back() == '\n';
+  const size_t stride = separator.size() - (shares_end ? 1 : 0);
+  // The end of a line 0 lets a separator line open the file.
+  std::string text = "\n";
+  int64_t first_line = 0;
+  int64_t separators = 0;
+  while (const auto line = lines.next()) {
+    const size_t searched = text.size() - std::min(text.size(), separator.size() - 1);
+    text.append(*line) += '\n';
+    size_t start = 0;
+    for (size_t at = text.find(separator, searched); at != std::string::npos;
+         at = text.find(separator, start)) {
+      const std::string_view passed = std::string_view(text).substr(start, at + stride - start);
+      use_trimmed(first_line, passed.substr(0, at - start), use);
+      first_line += std::ranges::count(passed, '\n');
+      start = at + stride;
+      ++separators;
+    }
+    text.erase(0, start);
+  }
+  use_trimmed(first_line, text, use);
+  return separators;
+}
+
+}  // namespace
+
+int64_t read_text_documents(LineReader& lines, const std::optional<std::string>& separator,
+                            const UseText& use) {
+  if (separator) return read_separated(lines, search_text(*separator), use);
+  std::string text;
+  while (const auto line = lines.next()) text.append(*line) += '\n';
+  if (!is_blank(text)) use(1, text);
+  return 0;
+}
+
+}  // namespace lockstep
