@@ -104,7 +104,6 @@ Position carry_over(const Position& old, Position start) {
     for (size_t now = 0; now < start.cursors.size(); ++now) {
       if (old_sources[now] >= 0 || start.cursors[now].hash != cursor.hash) continue;
       old_sources[now] = was;
-      start.epoch = old.epoch;
       if (cursor.drawn > 0) start.cursors[now] = cursor;
       break;
     }

@@ -70,7 +70,12 @@ void RowStream::seek(Position position) {
   for (const Waiting& waiting : position_.waiting) lengths_.push_back(length_left(waiting));
 }
 
-void RowStream::fork(const Position& old) { seek(carry_over(old, start_of_epoch(0))); }
+void RowStream::fork(const Position& old) {
+  const bool shares_a_source = std::ranges::any_of(old.cursors, [&](const Cursor& was) {
+    return std::ranges::count(position_.cursors, was.hash, &Cursor::hash) > 0;
+  });
+  seek(carry_over(old, start_of_epoch(shares_a_source ? old.epoch : 0)));
+}
 
 int64_t RowStream::length_left(const Waiting& waiting) const {
   return rules_.kept_length((*corpus_)[waiting.source].length(waiting.document)) - waiting.offset;

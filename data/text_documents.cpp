@@ -15,12 +15,12 @@ bool is_blank(std::string_view text) {
 // What to look for in text whose lines all end in LF.
 std::string search_text(std::string separator) {
   if (separator.empty()) refuse("data.separator is empty; leave it out to read each file whole");
-  for (size_t at = separator.find('\r'); at != std::string::npos; at = separator.find('\r', at)) {
-    separator.replace(at, separator.compare(at, 2, "\r\n") == 0 ? 2 : 1, "\n");
-  }
+  for (size_t at = 0; (at = separator.find("\r\n", at)) != std::string::npos;)
+    separator.erase(at, 1);
+  std::ranges::replace(separator, '\r', '\n');
   const bool is_rule = std::ispunct(static_cast<unsigned char>(separator[0])) != 0 &&
                        separator.find_first_not_of(separator[0]) == std::string::npos;
-  return is_rule ? "\n" + separator + "\n" : separator;
+  return is_rule ? fmt::format("\n{}\n", separator) : separator;
 }
 
 void use_trimmed(int64_t line, std::string_view text, const UseText& use) {
