@@ -3,11 +3,13 @@
 #include <memory>
 
 #include "kernels/backend.h"
+#include "kernels/cpu/instruction_set.h"
 
 namespace lockstep {
 
 // Its streams do their work at once, on the caller's thread and `threads` - 1 more. Its kernels
 // take memory of either place, so they also serve another device's offloaded optimizer.
-std::unique_ptr<Backend> make_cpu_backend(int threads);
+std::unique_ptr<Backend> make_cpu_backend(int threads,
+                                          cpu::InstructionSet set = cpu::best_instruction_set());
 
 }  // namespace lockstep

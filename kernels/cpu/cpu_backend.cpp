@@ -1,0 +1,224 @@
+#include "kernels/cpu/cpu_backend.h"
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <bit>
+#include <cstring>
+
+#include "core/error.h"
+#include "core/exact_sum.h"
+#include "kernels/cpu/attention.h"
+#include "kernels/cpu/cpu_device.h"
+#include "kernels/cpu/matmul.h"
+#include "kernels/cpu/peak_rate.h"
+
+namespace lockstep::cpu {
+namespace {
+
+// A gain's gradient is summed in blocks of this many rows, and then over the blocks.
+constexpr int64_t kGainBlockRows = 32;
+// Columns that sum_rows hands out together, and the most whose sums stay in the L1 cache.
+constexpr int64_t kLeastSumCols = 64;
+constexpr int64_t kMostSumCols = 4096;
+
+View whole_row(const View& view, int64_t row) {
+  return block_of(view, {row, row + 1}, {0, view.cols});
+}
+
+// Shares each kernel out among the threads; the arithmetic is in simd/.
+class CpuKernels final : public Kernels {
+ public:
+  CpuKernels(int threads, InstructionSet set) : simd_{set}, workers_(threads) {}
+
+  void matmul(const Matmul& args) override {
+    if (args.out.size() == 0) return;
+    if (args.a.size() == 0) {
+      write_empty_product(args);
+    } else {
+      packed_matmul(simd_, workers_, args);
+    }
+  }
+
+  void embedding_forward(const View& table, const View& ids, const View& out) override {
+    split_rows(out, [&](Range rows) {
+      for (int64_t t = rows.first; t < rows.end; ++t) {
+        const View from = whole_row(table, ids.as<int32_t>()[t]);
+        std::memcpy(whole_row(out, t).data, from.data, from.bytes());
+      }
+    });
+  }
+
+  void embedding_backward(const View& dout, const View& ids, const View& order,
+                          const View& dtable) override {
+    const auto id_at = [&](int64_t place) { return ids.as<int32_t>()[order.as<int32_t>()[place]]; };
+    // Moves a cut forward until it parts two ids, so that one thread adds all of an id's rows.
+    const auto between_ids = [&](int64_t place) {
+      while (place > 0 && place < dout.rows && id_at(place) == id_at(place - 1)) ++place;
+      return place;
+    };
+    split_rows(dout, [&](Range places) {
+      const int64_t end = between_ids(places.end);
+      for (int64_t place = between_ids(places.first); place < end; ++place) {
+        simd_.flat.sum_rows(whole_row(dout, order.as<int32_t>()[place]),
+                            whole_row(dtable, id_at(place)), Write::accumulate);
+      }
+    });
+  }
+
+  void residual(const Residual& terms, const View& sum) override {
+    split_rows(sum, [&](Range rows) { simd_.layer.residual(terms, sum, rows); });
+  }
+
+  void rms_norm_forward(const View& x, const RmsNorm& norm) override {
+    split_rows(x, [&](Range rows) { simd_.layer.rms_norm_forward(x, norm, rows); });
+  }
+
+  void residual_rms_norm(const Residual& terms, const View& sum, const RmsNorm& norm) override {
+    split_rows(sum, [&](Range rows) {
+      for (int64_t t = rows.first; t < rows.end; ++t) {
+        simd_.layer.residual(terms, sum, {t, t + 1});
+        simd_.layer.rms_norm_forward(sum, norm, {t, t + 1});
+      }
+    });
+  }
+
+  void rms_norm_backward(const RmsNormBackward& args) override {
+    const int64_t blocks = ceil_div(args.x.rows, kGainBlockRows);
+    const int64_t cols = args.x.cols;
+    const View shares = float_view(gain_shares_.floats(blocks * cols), blocks, cols, cols);
+    workers_.split(blocks, kGainBlockRows * cols, [&](Range some) {
+      for (int64_t block = some.first; block < some.end; ++block) {
+        const Range rows = Range{0, args.x.rows}.piece(block * kGainBlockRows, kGainBlockRows);
+        simd_.layer.rms_norm_backward(args, whole_row(shares, block), rows);
+      }
+    });
+    sum_rows(shares, args.dgain, args.dgain_write);
+  }
+
+  void rope(const Rope& args) override {
+    split_rows(args.x, [&](Range rows) { simd_.layer.rope(args, rows); });
+  }
+
+  void attention_forward(const Attention& args) override { attention_.forward(args); }
+
+  void attention_backward(const Attention& args, const AttentionGradients& gradients) override {
+    attention_.backward(args, gradients);
+  }
+
+  void swiglu_forward(const View& gate_up, const View& y) override {
+    split_rows(y, [&](Range rows) { simd_.layer.swiglu_forward(gate_up, y, rows); });
+  }
+
+  void swiglu_backward(const View& gate_up, const View& dy, const View& dgate_up) override {
+    split_rows(dy, [&](Range rows) { simd_.layer.swiglu_backward(gate_up, dy, dgate_up, rows); });
+  }
+
+  void logit_statistics(const LogitChunk& chunk) override {
+    split_rows(chunk.logits, [&](Range rows) { simd_.layer.logit_statistics(chunk, rows); });
+  }
+
+  void cross_entropy(const LogitChunk& chunk, float gradient_scale, const View& losses) override {
+    split_rows(chunk.logits,
+               [&](Range rows) { simd_.layer.cross_entropy(chunk, gradient_scale, losses, rows); });
+  }
+
+  void adamw(const AdamWViews& views, const AdamWStep& step) override {
+    workers_.split(views.master.size(), 1,
+                   [&](Range part) { simd_.flat.adamw(views, step, part); });
+  }
+
+  void cast(const View& from, const View& to) override {
+    workers_.split(from.size(), 1, [&](Range part) {
+      simd_.flat.convert(block_of(from, {0, 1}, part), {}, block_of(to, {0, 1}, part));
+    });
+  }
+
+  void sum_rows(const View& rows, const View& sum, Write write) override {
+    workers_.split(ceil_div(sum.cols, kLeastSumCols), kLeastSumCols * rows.rows, [&](Range groups) {
+      const Range cols =
+          Range{0, sum.cols}.piece(groups.first * kLeastSumCols, groups.size() * kLeastSumCols);
+      for (int64_t first = cols.first; first < cols.end; first += kMostSumCols) {
+        const Range part = cols.piece(first, kMostSumCols);
+        simd_.flat.sum_rows(block_of(rows, {0, rows.rows}, part), block_of(sum, {0, 1}, part),
+                            write);
+      }
+    });
+  }
+
+  void exact_sum(const View& values, const View& bins) override {
+    add_exactly(values.size(), 1, bins, [&](int64_t index) { return values.as<float>()[index]; });
+  }
+
+  void exact_sum_squares(const View& values, const View& bins) override {
+    add_exactly(values.size() / kNormBlock, kNormBlock, bins, [&](int64_t block) {
+      return simd_.flat.sum_of_squares(values.as<float>() + block * kNormBlock);
+    });
+  }
+
+  bool is_native(DType dtype) const override { return simd_.is_native(dtype); }
+
+  PeakRate peak_rate(DType dtype) override {
+    const int threads = workers_.threads();
+    return {measure_matmul_rate(*this, threads, dtype),
+            fmt::format("measured {} GEMM, {}, {} thread{}", lockstep::name_of(dtype),
+                        name_of(simd_.set), threads, threads == 1 ? "" : "s")};
+  }
+
+  // Each chunk packs the head's weights twice and passes over their gradient, which 512 rows repay.
+  int64_t logit_chunk_rows(int64_t vocabulary, DType dtype) const override {
+    constexpr int64_t kMostBytes = int64_t{128} << 20;
+    constexpr int64_t kStep = 128;
+    const int64_t fitting = kMostBytes / std::max<int64_t>(vocabulary * size_of(dtype), 1);
+    return std::clamp<int64_t>(fitting / kStep, 1, 4) * kStep;
+  }
+
+ private:
+  template <typename Task>
+  void split_rows(const View& view, const Task& task) {
+    workers_.split(view.rows, view.cols, task);
+  }
+
+  // Adds term(0) to term(count - 1), each made from `width` elements.
+  template <typename Term>
+  void add_exactly(int64_t count, int64_t width, const View& bins, const Term& term) {
+    workers_.split(count, width, [&](Range part) {
+      std::array<int64_t, kExactSumBins> own = {};
+      for (int64_t index = part.first; index < part.end; ++index) {
+        const ExactTerm exact = exact_term(std::bit_cast<uint32_t>(term(index)));
+        own[exact.bin] += exact.amount;
+      }
+      for (int64_t bin = 0; bin < kExactSumBins; ++bin) {
+        if (own[bin] != 0) std::atomic_ref(bins.as<int64_t>()[bin]) += own[bin];
+      }
+    });
+  }
+
+  void write_empty_product(const Matmul& args) const {
+    if (args.write == Write::accumulate) return;
+    for (int64_t row = 0; row < args.out.rows; ++row) {
+      const View out = whole_row(args.out, row);
+      std::memset(out.data, 0, out.bytes());
+      simd_.flat.convert(out, args.bias, out);
+    }
+  }
+
+  Simd simd_;
+  Workers workers_;
+  TiledAttention attention_{simd_, workers_};
+  Scratch gain_shares_;
+};
+
+}  // namespace
+}  // namespace lockstep::cpu
+
+namespace lockstep {
+
+std::unique_ptr<Backend> make_cpu_backend(int threads, cpu::InstructionSet set) {
+  require(threads > 0, "the CPU back end needs at least one thread, not {}", threads);
+  require(set <= cpu::best_instruction_set(), "this processor cannot run {}", cpu::name_of(set));
+  return std::make_unique<Backend>(cpu::make_device(threads),
+                                   std::make_unique<cpu::CpuKernels>(threads, set));
+}
+
+}  // namespace lockstep

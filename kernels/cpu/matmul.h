@@ -1,0 +1,14 @@
+#pragma once
+
+#include "kernels/cpu/simd.h"
+#include "kernels/cpu/workers.h"
+#include "kernels/kernels.h"
+
+namespace lockstep::cpu {
+
+// The matmul on our own tile kernels. Against oneDNN called tile by tile, they convert 16-bit
+// operands while packing them, keep their speed when `a` is transposed, and allocate nothing.
+// Only the cuts along the depth affect the bits, so the other cuts can suit the threads and cache.
+void packed_matmul(const Simd& simd, Workers& workers, const Matmul& args);
+
+}  // namespace lockstep::cpu

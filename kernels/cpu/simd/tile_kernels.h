@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "core/view.h"
+#include "kernels/cpu/instruction_set.h"
+
+// Products of tiles that fit in cache, on one thread. Operands are 32-bit words: a float, or two
+// bf16 values that are neighbours along the summed dimension.
+namespace lockstep::cpu {
+
+// Packed rows are padded to a multiple of this, which every target's vector divides.
+constexpr int64_t kWidestVector = 16;
+
+// Which two bf16 values share a word. With `none`, each element becomes a float.
+enum class Pairing : uint8_t { none, in_row, in_column };
+
+// Memory to ask for a little at a time while a product runs.
+struct Prefetch {
+  const std::byte* data = nullptr;
+  int64_t rows = 0;
+  int64_t row_bytes = 0;
+  int64_t stride_bytes = 0;
+};
+
+// c (+)= a b. Each element's sum runs from zero in the order of the depth, so its bits do not
+// depend on the tile that it falls in.
+struct TileProduct {
+  const float* a = nullptr;
+  int64_t a_row_step = 0;
+  int64_t a_depth_step = 1;
+  const float* b = nullptr;
+  int64_t b_stride = 0;
+  int64_t b_panel_step = 0;  // from one panel of columns to the next; 0 for a plain matrix
+  float* c = nullptr;
+  int64_t c_stride = 0;
+  int64_t rows = 0;
+  int64_t cols = 0;  // rounded up to whole vectors in b and c
+  int64_t depth = 0;
+  bool accumulate = false;
+  bool paired = false;  // needs InstructionSet::avx512_bf16
+  Prefetch next;
+};
+
+struct TileKernels {
+  int64_t lanes;
+  int64_t panel_cols;
+  // Writes the words of `from`, and zeros up to the end of each row's last vector.
+  void (*pack)(const View& from, Pairing pairing, float* to, int64_t stride);
+  // The same, transposed. It pads the number of rows to whole vectors too.
+  void (*pack_transposed)(const View& from, Pairing pairing, float* to, int64_t stride);
+  void (*multiply)(const TileProduct& product);
+};
+
+const TileKernels& tile_kernels(InstructionSet set);
+
+}  // namespace lockstep::cpu
