@@ -1,0 +1,1 @@
+lockstep_library(autograd PUBLIC lockstep_kernels)

@@ -13,18 +13,24 @@ namespace lockstep {
 class Backend {
  public:
   Backend(std::shared_ptr<Device> device, std::unique_ptr<Kernels> kernels)
-      : device_(std::move(device)), kernels_(std::move(kernels)), allocator_(device_) {}
+      : device_(std::move(device)),
+        kernels_(std::move(kernels)),
+        allocator_(device_),
+        activations_(device_) {}
   Backend(const Backend&) = delete;
   Backend& operator=(const Backend&) = delete;
 
   Device& device() { return *device_; }
   Kernels& kernels() { return *kernels_; }
   Allocator& allocator() { return allocator_; }
+  // A pool of their own, so that their memory can be told from the rest.
+  Allocator& activations() { return activations_; }
 
  private:
   std::shared_ptr<Device> device_;
   std::unique_ptr<Kernels> kernels_;
   Allocator allocator_;
+  Allocator activations_;
 };
 
 }  // namespace lockstep

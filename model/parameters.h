@@ -10,4 +10,6 @@ namespace lockstep {
 // The embedding, each block, then the final norm with the head if it is untied. Allocates nothing.
 std::vector<ParameterGroup> parameter_groups(const ModelShape& shape);
 
+int64_t parameter_count(const ModelShape& shape);
+
 }  // namespace lockstep

@@ -17,6 +17,18 @@ class WeightSource {
   virtual void read(const Parameter& parameter, int64_t first, std::span<float> values) = 0;
 };
 
+// A new model's weights: each element is a function of the seed, its parameter's name and its
+// index.
+class InitialWeights final : public WeightSource {
+ public:
+  InitialWeights(uint64_t seed, double deviation) : seed_(seed), deviation_(deviation) {}
+  void read(const Parameter& parameter, int64_t first, std::span<float> values) override;
+
+ private:
+  uint64_t seed_;
+  double deviation_;
+};
+
 // Reads only what the pieces cover, through a small buffer.
 void fill_pieces(WeightSource& source, std::span<const Piece> pieces, Device& device);
 

@@ -4,18 +4,10 @@
 
 #include "core/device.h"
 #include "core/tensor.h"
+#include "parallel/transfer.h"
 #include "parallel/world.h"
 
 namespace lockstep {
-
-// A collective under way. It holds its tensors, which nothing else may write until finish().
-class Transfer {
- public:
-  virtual ~Transfer() = default;
-  // Orders the compute stream behind the collective. Call it once, before dropping the transfer.
-  virtual void finish() = 0;
-};
-using TransferPtr = std::unique_ptr<Transfer>;
 
 // Collectives on a device's tensors. Every rank starts the same ones in the same order. Each begins
 // once the device has reached `ready`, and runs beside the compute stream.
@@ -53,6 +45,6 @@ class Communicator {
 };
 
 // For a CPU device: over the world's MPI, or trivial for one rank, which suits any device.
-std::unique_ptr<Communicator> make_host_communicator(World& world);
+std::unique_ptr<Communicator> make_host_communicator(World& world, Device& device);
 
 }  // namespace lockstep

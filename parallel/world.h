@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -26,14 +27,21 @@ class World {
   std::string from_root(std::string_view mine) { return all_gather(is_root() ? mine : "").front(); }
   void barrier() { all_gather(""); }
 
-  // A wait for other ranks that lasts longer throws, naming those that no longer answer.
+  // Polls `done`. Past the timeout it calls the roll, and throws unless some rank is still at work,
+  // naming those that do not answer. Every wait for another rank goes through here.
+  virtual void wait_until(const std::function<bool()>& done) = 0;
   virtual void set_timeout(double seconds) = 0;
+  // Tells ranks that wait for this one that it is still at work. Cheap: long tasks call it often.
+  virtual void heartbeat() = 0;
 
   // Collective: ends a job in which all went well. Nothing may be called after it.
   virtual void finish() = 0;
   // Ends every rank with `status`. However many call it, one prints its message.
   [[noreturn]] virtual void abort(int status, std::string_view message) = 0;
 };
+
+// What World::abort prints: "lockstep: error: " and the message, made printable.
+void print_last_words(std::string_view message);
 
 // One rank, with no MPI.
 std::unique_ptr<World> make_single_world();

@@ -1,0 +1,85 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "core/tensor.h"
+#include "kernels/backend.h"
+
+namespace lockstep {
+
+class Tape;
+
+// Where a value's gradient collects. It lives apart from the value, so that a backward node keeps
+// only the tensors that it names.
+using GradientSlot = std::shared_ptr<Tensor>;
+
+// A tensor for the backward pass: kept, or made again when asked for.
+using Saved = std::function<Tensor(Tape&)>;
+
+// An activation: one row a token. It has no value before the embedding and after the loss.
+struct Var {
+  Tensor value;
+  GradientSlot gradient = std::make_shared<Tensor>();
+  Saved remake;  // set by ops that are cheap to run again
+};
+
+using Function = std::function<Var(Tape&, const Var&)>;
+
+struct TapeContext {
+  Backend& backend;
+  // Activations get room for this many tokens, however few there are, so that every micro-batch
+  // reuses the memory of the first.
+  int64_t token_capacity = 0;
+  // Runs after each op, forward and backward. May be empty.
+  std::function<void()> between_ops;
+};
+
+// What a forward pass keeps for its backward pass.
+enum class Keep : uint8_t { nothing, costly, everything };
+
+// Records one run of a function, and plays it backward once.
+class Tape {
+ public:
+  using Backward = std::function<void(Tape&, Tensor output_gradient)>;
+
+  Tape(const TapeContext& context, Keep keep) : context_(context), keep_(keep) {}
+
+  Tensor forward(const Function& function, Tensor input);
+  // Returns the input's gradient. Each node, with all it saved, is freed as soon as it has run.
+  Tensor backward(Tensor output_gradient);
+
+  // The rest is for ops.
+  const TapeContext& context() const { return context_; }
+  Kernels& kernels() const { return context_.backend.kernels(); }
+  bool recording() const { return keep_ != Keep::nothing; }
+
+  Tensor per_token(DType dtype, int64_t tokens, int64_t cols) const;
+  Tensor like(const View& other) const { return per_token(other.dtype, other.rows, other.cols); }
+  // `tensor` itself if nothing else holds it, else a copy.
+  Tensor writable(Tensor tensor) const;
+
+  Saved save(const Var& var) const;
+  // `backward` is skipped if `output` has a value that nothing used.
+  Var record(Tensor output, Backward backward);
+  void add_gradient(const GradientSlot& slot, Tensor gradient) const;
+
+  // One node for a whole function of `input`, whose `backward` runs a nested tape.
+  Var nest(const Var& input, Tensor output, std::function<Tensor(Tensor)> backward);
+
+ private:
+  struct Node {
+    GradientSlot output;
+    bool needs_gradient;
+    Backward backward;
+  };
+
+  const TapeContext& context_;
+  Keep keep_;
+  std::vector<Node> nodes_;
+  GradientSlot input_;
+  GradientSlot output_;
+};
+
+}  // namespace lockstep

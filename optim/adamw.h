@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "optim/options.h"
+#include "parallel/shard_updater.h"
+
+namespace lockstep {
+
+// AdamW on this rank's flat shards. The moments lie beside the masters, and in their layout.
+class AdamW {
+ public:
+  struct Moments {
+    Tensor first;
+    Tensor second;
+  };
+
+  AdamW(const OptimOptions& options, const ShardedState& state);
+
+  // `update` counts from 1. The gradient sums are first multiplied by `gradient_scale`.
+  void step(ShardUpdater& updater, int64_t update, double lr, double gradient_scale);
+
+  const std::vector<Moments>& moments() const { return moments_; }  // by group
+  int64_t bytes(Place place) const;
+
+ private:
+  // Neighbouring parameters that decay alike, in a group's flat buffer.
+  struct Run {
+    int64_t first;
+    int64_t end;
+    bool decays;
+  };
+
+  OptimOptions options_;
+  std::vector<Moments> moments_;
+  std::vector<std::vector<Run>> runs_;
+};
+
+// What to multiply a gradient of this norm by, so that it is no longer than `limit` (0 for none).
+double clipping_factor(double norm, double limit);
+
+}  // namespace lockstep

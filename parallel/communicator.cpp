@@ -1,0 +1,45 @@
+#include "parallel/communicator.h"
+
+#include "parallel/mpi_communicator.h"
+#include "parallel/mpi_world.h"
+
+namespace lockstep {
+namespace {
+
+// With one rank every collective leaves its tensors as they are, so all that remains is to wait
+// for them to be ready.
+class SingleCommunicator final : public Communicator {
+ public:
+  explicit SingleCommunicator(Device& device) : device_(device) {}
+
+  int rank() const override { return 0; }
+  int size() const override { return 1; }
+  TransferPtr all_gather(const Tensor& rows, const EventPtr& ready) override {
+    return transfer_until(device_, ready, {rows});
+  }
+  TransferPtr all_to_all(const Tensor& /*outgoing*/, const Tensor& /*incoming*/, int /*senders*/,
+                         const EventPtr& ready) override {
+    return transfer_until(device_, ready, {});
+  }
+  bool prefers_reduce_scatter() const override { return false; }
+  TransferPtr reduce_scatter(const Tensor& /*rows*/, const EventPtr& /*ready*/) override {
+    return nullptr;
+  }
+  TransferPtr all_reduce(const Tensor& values, const EventPtr& ready) override {
+    return transfer_until(device_, ready, {values});
+  }
+  void progress() override {}
+  void block_host(const EventPtr& event) override { event->block_host(); }
+
+ private:
+  Device& device_;
+};
+
+}  // namespace
+
+std::unique_ptr<Communicator> make_host_communicator(World& world, Device& device) {
+  if (world.size() == 1) return std::make_unique<SingleCommunicator>(device);
+  return make_mpi_communicator(dynamic_cast<MpiWorld&>(world));
+}
+
+}  // namespace lockstep

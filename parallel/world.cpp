@@ -1,0 +1,57 @@
+#include "parallel/world.h"
+
+#include <cstdio>
+#include <cstdlib>
+#include <thread>
+
+#include "core/text.h"
+#include "parallel/mpi_world.h"
+
+namespace lockstep {
+namespace {
+
+class SingleWorld final : public World {
+ public:
+  int rank() const override { return 0; }
+  int size() const override { return 1; }
+  int node_rank() const override { return 0; }
+  int node_size() const override { return 1; }
+  std::vector<std::string> all_gather(std::string_view mine) override {
+    return {std::string(mine)};
+  }
+  void wait_until(const std::function<bool()>& done) override {
+    while (!done()) std::this_thread::yield();
+  }
+  void set_timeout(double /*seconds*/) override {}
+  void heartbeat() override {}
+  void finish() override {}
+  [[noreturn]] void abort(int status, std::string_view message) override {
+    print_last_words(message);
+    std::_Exit(status);
+  }
+};
+
+bool launched_with_peers() {
+  for (const char* variable : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE"}) {
+    if (const char* size = std::getenv(variable)) return std::string_view(size) != "1";
+  }
+  // PMIx does not put the size in the environment.
+  return std::getenv("PMIX_RANK") != nullptr;
+}
+
+}  // namespace
+
+void print_last_words(std::string_view message) {
+  // Nothing more can be done if these fail.
+  static_cast<void>(std::fflush(stdout));
+  static_cast<void>(std::fputs(("lockstep: error: " + printable(message) + "\n").c_str(), stderr));
+}
+
+std::unique_ptr<World> make_single_world() { return std::make_unique<SingleWorld>(); }
+
+std::unique_ptr<World> join_world() {
+  if (launched_with_peers()) return std::make_unique<MpiWorld>();
+  return make_single_world();
+}
+
+}  // namespace lockstep
