@@ -156,6 +156,15 @@ std::vector<pid_t> Job::processes() const {
   return found;
 }
 
+bool Job::leaves_no_process() const {
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(20);
+  while (!processes().empty()) {
+    if (std::chrono::steady_clock::now() > deadline) return false;
+    std::this_thread::sleep_for(kPollInterval);
+  }
+  return true;
+}
+
 void Job::signal(int number) const {
   require(kill(leader_, number) == 0, "cannot signal process {}", leader_);
 }

@@ -49,10 +49,11 @@ class Job {
   void signal_rank(int rank, int number) const;
   // SIGKILL to mpirun and every rank. Returns once they are gone.
   void kill_all() const;
-  // Those of its processes that are alive, mpirun included.
-  std::vector<pid_t> processes() const;
+  // After wait(): whether every rank is gone too, given a moment to die.
+  bool leaves_no_process() const;
 
  private:
+  std::vector<pid_t> processes() const;
   std::optional<int> status() const;
   std::string output(std::string_view stream) const;
 
