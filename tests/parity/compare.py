@@ -1,0 +1,76 @@
+"""Trains every case with Lockstep and with PyTorch, and prints the largest relative differences."""
+
+import argparse
+import json
+import shutil
+from pathlib import Path
+
+import torch
+import transformers
+
+from scripts.jobs import scratch_folder, train
+from tests.parity.reference import CASES, ROWS_A_STEP, STEPS, load, mean_loss, write_case
+
+TOLERANCE = 1e-4
+LAYOUTS = {
+    "1 rank": (1, {"train.micro_batch": ROWS_A_STEP}),
+    "2 ranks, stage 3": (2, {"parallel.zero_stage": 3}),
+}
+
+
+def difference(got, wanted):
+    """NaN if any value is, which no tolerance admits."""
+    got, wanted = (torch.tensor(values, dtype=torch.float64) for values in (got, wanted))
+    assert got.shape == wanted.shape
+    return ((got - wanted) / wanted).abs().max().item()
+
+
+def differences(folder, expected, ranks, settings):
+    run_folder = folder / f"run-{ranks}"
+    run = train(folder / "config.yaml", run_folder, settings, ranks)
+    valid_loss = run.metrics[-1]["valid_loss"]
+    valid = [json.loads(line) for line in (folder / "valid.jsonl").read_text().splitlines()]
+    return [
+        difference(run.column("loss"), expected["loss"]),
+        difference(run.column("grad_norm"), expected["grad_norm"]),
+        difference(valid_loss, expected["valid_loss"]),
+        difference(valid_loss, mean_loss(load(run_folder / "model"), valid).item()),
+    ]
+
+
+def print_row(case, layout, cells):
+    print(f"{case:25}{layout:18}" + "".join(f"{cell:>12}" for cell in cells), flush=True)
+
+
+def compare():
+    print(f"Against PyTorch {torch.__version__} and transformers {transformers.__version__}:")
+    print(f"largest relative difference over {STEPS} steps, at most {TOLERANCE:.0e} to pass.")
+    print("'export' is Lockstep's validation loss against that of transformers on its model/.\n")
+    print_row("case", "layout", ["loss", "grad_norm", "valid_loss", "export"])
+    passed = []
+    for name, case in CASES.items():
+        with scratch_folder() as folder:
+            expected = write_case(case, folder)
+            for layout, (ranks, settings) in LAYOUTS.items():
+                found = differences(folder, expected, ranks, settings)
+                passed.append(all(value <= TOLERANCE for value in found))
+                print_row(name, layout, [f"{value:.1e}" for value in found])
+    print(f"\n{passed.count(True)} passed, {passed.count(False)} failed")
+    raise SystemExit(0 if all(passed) else 1)
+
+
+def record():
+    recorded = Path(__file__).parent / "recorded"
+    shutil.rmtree(recorded, ignore_errors=True)
+    for name, case in CASES.items():
+        if case.recorded:
+            write_case(case, recorded / name)
+    print(f"Wrote {recorded}")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(prog="./run parity", description=__doc__)
+    parser.add_argument("--record", action="store_true", help="rewrite tests/parity/recorded/")
+    arguments = parser.parse_args()
+    transformers.logging.disable_progress_bar()
+    record() if arguments.record else compare()

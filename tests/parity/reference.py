@@ -1,0 +1,174 @@
+"""Makes each case's weights and documents, and trains them with PyTorch and transformers."""
+
+import math
+import random
+from dataclasses import dataclass
+
+import torch
+from transformers import LlamaConfig, LlamaForCausalLM
+
+from scripts.jobs import write_json, write_json_lines
+
+STEPS = 10
+ROWS_A_STEP = 3
+NO_TARGET = -100
+OPTIM = {
+    "lr": 3e-3,
+    "min_lr": 3e-4,
+    "warmup_steps": 3,
+    "schedule": "cosine",
+    "betas": [0.9, 0.95],
+    "eps": 1e-8,
+    "weight_decay": 0.1,
+    "grad_clip": 1.0,
+}
+TINY = {"vocab_size": 263, "hidden_size": 24, "intermediate_size": 37, "num_hidden_layers": 2}
+
+
+@dataclass(frozen=True)
+class Case:
+    shape: dict
+    rope_theta: float = 10000.0
+    stored_as: torch.dtype = torch.float32
+    shard_size: str = "1GB"
+    seq_len: int = 33
+    recorded: bool = False
+
+
+CASES = {
+    "gqa-biases-bf16-sharded": Case(
+        TINY
+        | {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 10}
+        | {"attention_bias": True, "mlp_bias": True},
+        rope_theta=500000.0,
+        stored_as=torch.bfloat16,
+        shard_size="30KB",
+        recorded=True,
+    ),
+    "mqa-tied-fp16": Case(
+        TINY | {"num_attention_heads": 3, "num_key_value_heads": 1, "tie_word_embeddings": True},
+        stored_as=torch.float16,
+        recorded=True,
+    ),
+    "mha": Case(TINY | {"num_attention_heads": 2, "rms_norm_eps": 1e-3}),
+    # Several tiles of attention, and several chunks of the head.
+    "gqa-tied-long-sharded": Case(
+        {"vocab_size": 4099, "hidden_size": 192, "intermediate_size": 333, "num_hidden_layers": 3}
+        | {"num_attention_heads": 6, "num_key_value_heads": 2, "head_dim": 64}
+        | {"tie_word_embeddings": True},
+        rope_theta=500000.0,
+        shard_size="2MB",
+        seq_len=601,
+    ),
+}
+
+
+def save_initial_model(case, folder):
+    """Fresh weights hide mistakes: attention is flat, gains are all 1 and biases all 0."""
+    torch.manual_seed(0)
+    rope = {"rope_type": "default", "rope_theta": case.rope_theta}
+    model = LlamaForCausalLM(LlamaConfig(**case.shape, rope_parameters=rope))
+    with torch.no_grad():
+        for name, weight in model.named_parameters():
+            if weight.dim() == 1:
+                weight += 0.1 * torch.randn_like(weight)
+            elif "q_proj" in name or "k_proj" in name:
+                weight.normal_(std=1.5 / math.sqrt(weight.shape[1]))
+            elif "v_proj" in name or "o_proj" in name:
+                weight.normal_(std=0.5 / math.sqrt(weight.shape[1]))
+    model.to(case.stored_as).save_pretrained(folder, max_shard_size=case.shard_size)
+    (folder / "generation_config.json").unlink()
+
+
+def documents_filling(case, rows, rng):
+    """They fill each row exactly, so which step holds them does not rest on Lockstep's packing."""
+    vocabulary = case.shape["vocab_size"]
+    documents = []
+    for _ in range(rows):
+        room = case.seq_len
+        while room:
+            length = rng.randint(2, room)
+            length = room if room - length < 2 else length
+            room -= length
+            # Skewed, so that there is something to learn and embeddings repeat.
+            ids = [int(vocabulary * rng.random() ** 3) for _ in range(length)]
+            document = {"input_ids": ids}
+            if rng.random() < 0.25:
+                document["labels"] = [NO_TARGET] * (length // 2) + ids[length // 2 :]
+            documents.append(document)
+    return documents
+
+
+def load(folder):
+    model, report = LlamaForCausalLM.from_pretrained(
+        folder, dtype=torch.float32, attn_implementation="eager", output_loading_info=True
+    )
+    assert not any(report.values()), f"{folder}: {report}"
+    return model
+
+
+def mean_loss(model, documents):
+    """Each document runs on its own, so nothing can leak between them."""
+    total, targets = 0, 0
+    for document in documents:
+        labels = torch.tensor(document.get("labels", document["input_ids"]))[1:]
+        logits = model(torch.tensor([document["input_ids"]]), use_cache=False).logits[0, :-1]
+        total += torch.nn.functional.cross_entropy(logits, labels, reduction="sum")
+        targets += int((labels != NO_TARGET).sum())
+    return total / targets
+
+
+def rate_at(step):
+    warmup = OPTIM["warmup_steps"]
+    if step <= warmup:
+        return OPTIM["lr"] * step / warmup
+    share = (1 + math.cos(math.pi * (step - 1 - warmup) / (STEPS - warmup))) / 2
+    return OPTIM["min_lr"] + (OPTIM["lr"] - OPTIM["min_lr"]) * share
+
+
+def train_with_torch(model, steps):
+    weights = list(model.parameters())
+    optimizer = torch.optim.AdamW(
+        [
+            {"params": [w for w in weights if w.dim() > 1], "weight_decay": OPTIM["weight_decay"]},
+            {"params": [w for w in weights if w.dim() == 1], "weight_decay": 0},
+        ],
+        betas=tuple(OPTIM["betas"]),
+        eps=OPTIM["eps"],
+    )
+    history = {"loss": [], "grad_norm": []}
+    for step, documents in enumerate(steps, start=1):
+        for group in optimizer.param_groups:
+            group["lr"] = rate_at(step)
+        optimizer.zero_grad()
+        loss = mean_loss(model, documents)
+        loss.backward()
+        norm = torch.nn.utils.clip_grad_norm_(weights, OPTIM["grad_clip"])
+        optimizer.step()
+        history["loss"].append(loss.item())
+        history["grad_norm"].append(norm.item())
+    return history
+
+
+def write_case(case, folder):
+    """Fills `folder` with Lockstep's inputs and PyTorch's results; returns the results."""
+    rng = random.Random(0)
+    steps = [documents_filling(case, ROWS_A_STEP, rng) for _ in range(STEPS)]
+    valid = documents_filling(case, 2, rng)
+    save_initial_model(case, folder / "model")
+    write_json_lines(folder / "train.jsonl", [document for step in steps for document in step])
+    write_json_lines(folder / "valid.jsonl", valid)
+    data = {"train": ["train.jsonl"], "valid": ["valid.jsonl"], "seq_len": case.seq_len}
+    config = {
+        "model": {"init_from": "model"},
+        "data": data | {"packing": "split", "shuffle": False},
+        "train": {"steps": STEPS, "global_batch": ROWS_A_STEP, "precision": "fp32"},
+        "optim": OPTIM,
+    }
+    write_json(folder / "config.yaml", config)
+
+    model = load(folder / "model")
+    expected = train_with_torch(model, steps)
+    expected["valid_loss"] = mean_loss(model, valid).item()
+    write_json(folder / "expected.json", expected)
+    return expected
