@@ -17,11 +17,11 @@ mpirun=(mpirun --oversubscribe --bind-to none)
 "${mpirun[@]}" -np 2 "$root/build/lockstep" train "$config" --set "run.dir='${folder//\'/\'\'}'" "$@"
 
 # The loss of the best model that ignores context: the entropy of the validation tokens, which are
-# the bytes of each fortune and one token for its end.
+# the bytes of each fortune, with an end token in place of the last line end.
 unigram_entropy() {
   # shellcheck disable=SC2016
   sed -n '/^  valid:/,/^  [a-z]/s/^    - //p' "$config" | LC_ALL=C xargs awk '
-    $0 == "%" { count["end"]++; total++; next }
+    $0 == "%" { count["end"]++; count["\n"]--; next }
     { line = $0 "\n"; total += length(line)
       for (i = 1; i <= length(line); i++) count[substr(line, i, 1)]++ }
     END { for (token in count) sum -= count[token] * log(count[token] / total)
