@@ -143,22 +143,23 @@ Row RowStream::next_split_row() {
   return row;
 }
 
-// The oldest document opens the row, so none waits long; then the longest that fits follows, again
-// and again.
+// The oldest waiting document if it fits, else the longest that does.
+std::optional<size_t> RowStream::choose_whole(int64_t room) {
+  fill_window(whole_window);
+  if (!lengths_.empty() && lengths_[0] <= room) return 0;
+  std::optional<size_t> best;
+  for (size_t i = 1; i < lengths_.size(); ++i) {
+    if (lengths_[i] <= room && (!best || lengths_[i] > lengths_[*best])) best = i;
+  }
+  return best;
+}
+
 Row RowStream::next_whole_row() {
   Row row{take(0, rules_.seq_len)};
   for (int64_t room = rules_.seq_len - row[0].length; room > 0;) {
-    fill_window(whole_window);
-    size_t best = 0;
-    int64_t best_length = 0;
-    for (size_t i = 0; i < lengths_.size(); ++i) {
-      if (lengths_[i] <= room && lengths_[i] > best_length) {
-        best = i;
-        best_length = lengths_[i];
-      }
-    }
-    if (best_length == 0) break;
-    room -= row.emplace_back(take(best, room)).length;
+    const std::optional<size_t> chosen = choose_whole(room);
+    if (!chosen) break;
+    room -= row.emplace_back(take(*chosen, room)).length;
   }
   return row;
 }

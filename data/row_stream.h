@@ -65,6 +65,7 @@ class RowStream {
   int64_t pick_source() const;
   int64_t length_left(const Waiting& waiting) const;
   Segment take(size_t index, int64_t room);
+  std::optional<size_t> choose_whole(int64_t room);
   Row next_row();
   Row next_split_row();
   Row next_whole_row();

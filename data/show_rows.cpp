@@ -1,0 +1,73 @@
+#include "data/show_rows.h"
+
+#include <nlohmann/json.hpp>
+
+#include "core/text.h"
+#include "core/text_file.h"
+#include "data/assemble.h"
+
+namespace lockstep {
+namespace {
+
+std::string spell(int32_t id, const Tokenizer* tokenizer) {
+  const auto spelling = tokenizer != nullptr ? tokenizer->spelling(id) : std::nullopt;
+  return spelling ? *spelling : fmt::format("<{}>", id);
+}
+
+// Includes the token after a cut, which is the last input's target.
+std::string marked_text(const Source& source, const Segment& segment, const Tokenizer* tokenizer) {
+  const auto tokens = source.tokens(segment.document).subspan(segment.offset);
+  const auto targets = source.targets(segment.document, segment.offset, segment.length);
+  std::string text = spell(tokens[0], tokenizer);
+  bool marked = false;
+  for (size_t i = 0; i < targets.size(); ++i) {
+    const std::string token = spell(tokens[i + 1], tokenizer);
+    const bool is_target = targets[i] != no_target;
+    const bool inside_character = !token.empty() && (token[0] & 0xC0) == 0x80;
+    if (is_target != marked && !inside_character) {
+      text += is_target ? "⟦" : "⟧";
+      marked = is_target;
+    }
+    text += token;
+    if (is_target && targets[i] != tokens[i + 1]) text.append("→") += spell(targets[i], tokenizer);
+  }
+  return printable(marked ? text + "⟧" : text);
+}
+
+}  // namespace
+
+std::string row_as_json(const Corpus& corpus, const Row& row, int64_t seq_len) {
+  using Json = nlohmann::ordered_json;
+  const StepBatch step = assemble(corpus, {&row, 1}, {.seq_len = seq_len});
+  std::vector<int64_t> positions;
+  Json sources = Json::array();
+  for (const Segment& segment : row) {
+    for (int64_t i = 0; i < segment.length; ++i) positions.push_back(i);
+    const Origin origin = corpus[segment.source].origin(segment.document);
+    sources.push_back({{"file", origin.file.string()},
+                       {"line", origin.line},
+                       {"offset", segment.offset},
+                       {"length", segment.length}});
+  }
+  const Json line{{"input_ids", step.micro_batches[0].input_ids},
+                  {"positions", positions},
+                  {"targets", step.micro_batches[0].targets},
+                  {"padding", seq_len - step.total_inputs},
+                  {"sources", sources}};
+  // A file's name need not be UTF-8.
+  return line.dump(-1, ' ', true, Json::error_handler_t::replace) + '\n';
+}
+
+std::string row_as_text(const Corpus& corpus, const Row& row, const Tokenizer* tokenizer) {
+  std::string text;
+  for (const Segment& segment : row) {
+    const Source& source = corpus[segment.source];
+    const Origin origin = source.origin(segment.document);
+    text += fmt::format("--- {}, tokens {}-{} of {}\n{}\n", file_and_line(origin.file, origin.line),
+                        segment.offset + 1, segment.offset + segment.length,
+                        source.length(segment.document), marked_text(source, segment, tokenizer));
+  }
+  return text;
+}
+
+}  // namespace lockstep
