@@ -143,15 +143,14 @@ Row RowStream::next_split_row() {
   return row;
 }
 
-// The oldest waiting document if it fits, else the longest that does.
+// The longest waiting document that fits; but the oldest goes first if there is room for both.
 std::optional<size_t> RowStream::choose_whole(int64_t room) {
   fill_window(whole_window);
-  if (!lengths_.empty() && lengths_[0] <= room) return 0;
-  std::optional<size_t> best;
-  for (size_t i = 1; i < lengths_.size(); ++i) {
-    if (lengths_[i] <= room && (!best || lengths_[i] > lengths_[*best])) best = i;
-  }
-  return best;
+  int64_t longest = 0;
+  for (const int64_t length : lengths_) longest = std::max(longest, length <= room ? length : 0);
+  if (longest == 0) return std::nullopt;
+  if (lengths_[0] + longest <= room) return 0;
+  return std::ranges::find(lengths_, longest) - lengths_.begin();
 }
 
 Row RowStream::next_whole_row() {

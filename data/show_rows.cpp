@@ -1,5 +1,7 @@
 #include "data/show_rows.h"
 
+#include <fmt/core.h>
+
 #include <nlohmann/json.hpp>
 
 #include "core/text.h"
