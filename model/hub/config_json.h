@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "core/dtype.h"
@@ -19,6 +20,9 @@ struct TokenFacts {
   // tokenizer files and generation config are copied and its ids are used in place of those above.
   std::optional<std::filesystem::path> origin;
 };
+
+// "bfloat16"
+std::string_view torch_name(DType dtype);
 
 // Reads a config.json as transformers 4 or 5 writes it. Refuses by name what Lockstep's decoder
 // would not compute as transformers does.

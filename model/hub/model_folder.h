@@ -2,12 +2,17 @@
 
 #include <filesystem>
 #include <memory>
+#include <string_view>
 
 #include "model/options.h"
 #include "model/weight_source.h"
 
 // Reading Hugging Face model folders.
 namespace lockstep {
+
+constexpr std::string_view kConfigJson = "config.json";
+constexpr std::string_view kSingleWeightsFile = "model.safetensors";
+constexpr std::string_view kWeightsIndex = "model.safetensors.index.json";
 
 // True if the folder has a config.json.
 bool is_model_folder(const std::filesystem::path& folder);

@@ -13,7 +13,8 @@ namespace lockstep {
 constexpr int64_t kModelShardBytes = 5'000'000'000;
 
 // Writes a Hugging Face folder through a small buffer. The folder appears whole or not at all. It
-// may take the place of an empty folder or of an earlier model; anything else there is refused.
+// may take the place of an empty folder or of a model that Lockstep wrote, keeping the files that
+// users added to it; anything else there is refused.
 void write_model_folder(const std::filesystem::path& folder, const ModelShape& shape,
                         WeightSource& weights, DType dtype, const TokenFacts& tokens,
                         int64_t shard_bytes = kModelShardBytes);

@@ -1,0 +1,59 @@
+#include "model/hub/json_object.h"
+
+#include <array>
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "core/error.h"
+#include "core/text_file.h"
+
+namespace lockstep {
+namespace {
+
+using nlohmann::json;
+
+constexpr int kMostDepth = 32;
+constexpr int64_t kMostFileBytes = 16 << 20;
+
+// A pass of its own that keeps nothing: the library's filtering parser is quadratic in what it
+// keeps.
+void check_structure(std::string_view text, const std::filesystem::path& file) {
+  std::array<std::set<std::string>, kMostDepth + 1> keys_by_depth;
+  std::ignore = json::parse(text, [&](int depth, json::parse_event_t event, const json& parsed) {
+    if (depth >= kMostDepth) refuse("{} is nested more than {} deep", file.string(), kMostDepth);
+    if (event == json::parse_event_t::object_start) keys_by_depth.at(depth + 1).clear();
+    if (event == json::parse_event_t::key &&
+        !keys_by_depth.at(depth).insert(parsed.get<std::string>()).second) {
+      refuse("{} has the key {} twice", file.string(), parsed.dump());
+    }
+    return false;
+  });
+}
+
+}  // namespace
+
+json parse_json_object(std::string_view text, const std::filesystem::path& file) {
+  try {
+    check_structure(text, file);
+  } catch (const json::exception& error) {
+    const std::string_view reason = error.what();
+    refuse("{} is not valid JSON:{:.200}", file.string(), reason.substr(reason.find(']') + 1));
+  }
+  json object = json::parse(text);
+  if (!object.is_object()) refuse("{} does not hold a JSON object", file.string());
+  return object;
+}
+
+json read_json_object(const std::filesystem::path& file) {
+  const std::string text = read_text_file(file, kMostFileBytes);
+  refuse_lfs_pointer(text, file);
+  return parse_json_object(text, file);
+}
+
+void refuse_lfs_pointer(std::string_view start, const std::filesystem::path& file) {
+  if (!start.starts_with("version https://git-lfs")) return;
+  refuse("{} is a Git LFS pointer, not the file itself; run `git lfs pull` in its folder",
+         file.string());
+}
+
+}  // namespace lockstep

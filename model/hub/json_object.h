@@ -1,0 +1,19 @@
+#pragma once
+
+#include <filesystem>
+#include <nlohmann/json_fwd.hpp>
+#include <string>
+#include <string_view>
+
+namespace lockstep {
+
+// Refuses, naming `file`, text that is not one JSON object, repeats a key or is nested too deeply.
+nlohmann::json parse_json_object(std::string_view text, const std::filesystem::path& file);
+
+nlohmann::json read_json_object(const std::filesystem::path& file);
+
+// Refuses the stand-in that a clone without Git LFS leaves in a large file's place. `start` is how
+// the file begins.
+void refuse_lfs_pointer(std::string_view start, const std::filesystem::path& file);
+
+}  // namespace lockstep

@@ -1,0 +1,181 @@
+#include "model/hub/model_writer.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/error.h"
+#include "core/file.h"
+#include "core/half.h"
+#include "model/hub/model_folder.h"
+#include "model/hub/safetensors.h"
+#include "model/hub/staged_folder.h"
+#include "model/parameters.h"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+using Shard = std::vector<Parameter>;
+
+constexpr int64_t kBufferElements = 1 << 22;
+constexpr int64_t kMostCompanionBytes = 1 << 30;
+constexpr std::string_view kGenerationConfig = "generation_config.json";
+constexpr std::array<std::string_view, 10> kCompanions = {kGenerationConfig,
+                                                          "tokenizer.json",
+                                                          "tokenizer_config.json",
+                                                          "special_tokens_map.json",
+                                                          "added_tokens.json",
+                                                          "tokenizer.model",
+                                                          "vocab.json",
+                                                          "merges.txt",
+                                                          "chat_template.jinja",
+                                                          "chat_template.json"};
+
+bool is_weights_file(const std::string& name) {
+  return name == kSingleWeightsFile ||
+         (name.starts_with("model-") && name.ends_with(".safetensors") &&
+          name.find("-of-") != std::string::npos);
+}
+
+bool belongs_to_model(const std::string& name) {
+  return name == kConfigJson || name == kWeightsIndex || is_weights_file(name) ||
+         std::ranges::find(kCompanions, name) != kCompanions.end();
+}
+
+bool holds_earlier_model(const fs::path& folder) {
+  for (const fs::path& file : fs::directory_iterator(folder)) {
+    if (!is_weights_file(file.filename())) continue;
+    try {
+      return read_safetensors_header(File::open(file)).written_by_lockstep;
+    } catch (const InputError&) {
+      return false;
+    }
+  }
+  return false;
+}
+
+void check_replaceable(const fs::path& folder) {
+  if (!fs::exists(folder)) return;
+  if (!fs::is_directory(folder)) refuse("{} is a file, not a folder", folder.string());
+  if (fs::is_empty(folder) || holds_earlier_model(folder)) return;
+  refuse(
+      "{} is neither empty nor a model that Lockstep wrote, so it is left as it is; move it "
+      "away or choose another folder",
+      folder.string());
+}
+
+// By links, so that the earlier folder stays whole until it is replaced.
+void keep_added_files(const fs::path& earlier, const fs::path& folder) {
+  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(earlier)) {
+    const fs::path name = entry.path().lexically_relative(earlier);
+    if (belongs_to_model(*name.begin())) continue;
+    if (fs::is_directory(entry.symlink_status())) {
+      make_folders(folder / name);
+    } else {
+      std::error_code no_links_here;
+      fs::create_hard_link(entry, folder / name, no_links_here);
+      if (no_links_here) fs::copy(entry, folder / name, fs::copy_options::copy_symlinks);
+    }
+  }
+}
+
+std::vector<Shard> cut_into_shards(const ModelShape& shape, int64_t most_elements) {
+  std::vector<Shard> shards;
+  int64_t elements = 0;
+  for (const ParameterGroup& group : parameter_groups(shape)) {
+    for (const Parameter& parameter : group.parameters) {
+      if (shards.empty() || elements + parameter.size() > most_elements) {
+        shards.emplace_back();
+        elements = 0;
+      }
+      shards.back().push_back(parameter);
+      elements += parameter.size();
+    }
+  }
+  return shards;
+}
+
+void refuse_fp16_overflow(const Parameter& parameter, std::span<const float> values) {
+  constexpr float kRoundsToInfinity = 65520;
+  for (const float value : values) {
+    if (!std::isfinite(value) || std::fabs(value) < kRoundsToInfinity) continue;
+    refuse("{} holds {}, which is too large for fp16; export it as bf16 or fp32", parameter.name,
+           value);
+  }
+}
+
+void write_shard(const fs::path& path, const Shard& shard, WeightSource& weights, DType dtype) {
+  File file = File::create(path);
+  file.write(safetensors_header(shard, dtype));
+  std::vector<float> values;
+  std::vector<std::byte> stored;
+  for (const Parameter& parameter : shard) {
+    for (int64_t first = 0; first < parameter.size(); first += kBufferElements) {
+      values.resize(std::min(kBufferElements, parameter.size() - first));
+      weights.read(parameter, first, values);
+      if (dtype == DType::fp16) refuse_fp16_overflow(parameter, values);
+      stored.resize(values.size() * size_of(dtype));
+      encode(values, dtype, stored.data());
+      file.write(stored);
+    }
+  }
+  file.sync();
+}
+
+void write_weights(const fs::path& folder, const std::vector<Shard>& shards, WeightSource& weights,
+                   DType dtype) {
+  if (shards.size() == 1) {
+    write_shard(folder / kSingleWeightsFile, shards.front(), weights, dtype);
+    return;
+  }
+  WeightMap weight_map;
+  int64_t total_bytes = 0;
+  for (size_t i = 0; i < shards.size(); ++i) {
+    const std::string name = fmt::format("model-{:05}-of-{:05}.safetensors", i + 1, shards.size());
+    write_shard(folder / name, shards[i], weights, dtype);
+    for (const Parameter& parameter : shards[i]) {
+      weight_map[parameter.name] = name;
+      total_bytes += parameter.size() * size_of(dtype);
+    }
+  }
+  replace_file(folder / kWeightsIndex, weights_index_text(weight_map, total_bytes));
+}
+
+// By contents: in a download cache these are links, and often read-only.
+void copy_companions(const fs::path& origin, const fs::path& folder) {
+  for (const std::string_view name : kCompanions) {
+    std::error_code absent;
+    if (!fs::is_regular_file(origin / name, absent)) continue;
+    replace_file(folder / name, read_file(origin / name, kMostCompanionBytes));
+  }
+}
+
+fs::path without_links(const fs::path& folder) {
+  const fs::path path = fs::weakly_canonical(fs::absolute(folder));
+  return path.has_filename() ? path : path.parent_path();
+}
+
+}  // namespace
+
+void write_model_folder(const fs::path& folder, const ModelShape& shape, WeightSource& weights,
+                        DType dtype, const TokenFacts& tokens, int64_t shard_bytes) {
+  const fs::path target = without_links(folder);
+  check_replaceable(target);
+  StagedFolder staged(target);
+  replace_file(staged.path() / kConfigJson, config_json_text(shape, dtype, tokens));
+  replace_file(staged.path() / kGenerationConfig, generation_config_text(tokens));
+  if (tokens.origin) copy_companions(*tokens.origin, staged.path());
+  write_weights(staged.path(), cut_into_shards(shape, shard_bytes / size_of(dtype)), weights,
+                dtype);
+  // Once more, since writing a large model takes minutes.
+  check_replaceable(target);
+  if (fs::exists(target)) keep_added_files(target, staged.path());
+  staged.publish();
+}
+
+}  // namespace lockstep
