@@ -1,0 +1,18 @@
+find_package(CLI11 REQUIRED)
+find_package(yaml-cpp REQUIRED)
+# The target was renamed in version 0.8.
+if(NOT TARGET yaml-cpp::yaml-cpp)
+  add_library(yaml-cpp::yaml-cpp ALIAS yaml-cpp)
+endif()
+
+lockstep_library(launch FOLDERS config
+                 PUBLIC lockstep_train lockstep_data lockstep_model lockstep_parallel
+                 PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json yaml-cpp::yaml-cpp)
+set_source_files_properties(command_line.cpp PROPERTIES
+                            COMPILE_DEFINITIONS LOCKSTEP_VERSION="${PROJECT_VERSION}"
+                            # CLI11 takes far longer to optimise than to run.
+                            COMPILE_OPTIONS -O0)
+
+add_executable(lockstep main.cpp)
+target_link_libraries(lockstep PRIVATE lockstep_launch)
+set_target_properties(lockstep PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -27,6 +27,11 @@ std::unique_ptr<CheckpointReader> checkpoint_at(const fs::path& path, const Noti
   return newest_good(path, *make_single_world(), notify, use).reader;
 }
 
+std::unique_ptr<CheckpointReader> unverified_checkpoint_at(const fs::path& path) {
+  return checkpoint_at(
+      path, [](std::string_view) {}, [](CheckpointReader&) {});
+}
+
 }  // namespace
 
 StoredModel open_model(const fs::path& path, const Notify& notify) {
@@ -48,9 +53,13 @@ StoredModel open_model(const fs::path& path, const Notify& notify) {
 }
 
 ModelShape stored_model_shape(const fs::path& path) {
-  const auto checkpoint = checkpoint_at(
-      path, [](std::string_view) {}, [](CheckpointReader&) {});
+  const auto checkpoint = unverified_checkpoint_at(path);
   return checkpoint ? checkpoint->manifest().shape : read_model_shape(model_folder_at(path));
+}
+
+std::optional<fs::path> stored_model_origin(const fs::path& path) {
+  const auto checkpoint = unverified_checkpoint_at(path);
+  return checkpoint ? checkpoint->manifest().tokens.origin : model_folder_at(path);
 }
 
 }  // namespace lockstep

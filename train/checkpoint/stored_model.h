@@ -28,4 +28,7 @@ StoredModel open_model(const std::filesystem::path& path, const Notify& notify);
 // The shape alone, reading no weights.
 ModelShape stored_model_shape(const std::filesystem::path& path);
 
+// TokenFacts::origin alone.
+std::optional<std::filesystem::path> stored_model_origin(const std::filesystem::path& path);
+
 }  // namespace lockstep

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/text.h"
+#include "parallel/world.h"
+
+namespace lockstep {
+
+enum class ExitStatus : uint8_t { done = 0, failed = 1, bad_input = 2, stopped = 75 };
+
+struct Argument {
+  enum class Kind : uint8_t { required, optional, repeated, flag };
+
+  std::string name;  // "CONFIG" goes by position, "--step" by name
+  Kind kind;
+  std::string value_name;  // the N of "--step N"
+  std::string help;
+};
+
+// One use of a command.
+struct Invocation {
+  std::map<std::string, std::vector<std::string>> values;  // of every Argument, by its name
+  World& world;
+  std::chrono::steady_clock::time_point launched;
+  Notify notify;  // to standard error
+
+  bool has(const std::string& name) const { return !values.at(name).empty(); }
+  const std::string& value(const std::string& name) const { return values.at(name).at(0); }
+};
+
+// A subcommand as plain data, which keeps the argument parser's slow header to one file. Each has
+// a file of its own and a place in the list of program.cpp.
+struct Command {
+  std::string name;
+  std::string summary;
+  std::string example;
+  std::vector<Argument> arguments;
+  std::function<ExitStatus(const Invocation&)> run;
+  bool on_every_rank = false;  // else the root alone runs it
+};
+
+// The --set of every command that reads a config.
+inline Argument set_argument() {
+  return {"--set", Argument::Kind::repeated, "KEY=VALUE",
+          "Override a key of the config with a YAML value; may be repeated"};
+}
+
+}  // namespace lockstep

@@ -1,0 +1,83 @@
+#include "launch/command_line.h"
+
+#include <CLI/App.hpp>
+#include <CLI/Config.hpp>
+#include <CLI/Formatter.hpp>
+#include <algorithm>
+#include <array>
+#include <string_view>
+
+#include "core/error.h"
+#include "launch/config/nearest.h"
+
+namespace lockstep {
+namespace {
+
+constexpr std::array<std::string_view, 8> kUnavailable = {
+    "plan", "tokenize", "prepare", "eval", "generate", "replay", "report", "selfcheck"};
+
+void check_command_name(std::span<const Command> commands, const std::string& word) {
+  std::vector<std::string> names;
+  for (const Command& command : commands) names.push_back(command.name);
+  if (word.starts_with('-') || std::ranges::find(names, word) != names.end()) return;
+  if (std::ranges::find(kUnavailable, word) != kUnavailable.end()) {
+    refuse("`lockstep {}` is not available in this version", word);
+  }
+  refuse("unknown command {}; the nearest is {} (see `lockstep --help`)", word,
+         nearest(word, names));
+}
+
+void add_argument(CLI::App& app, const Argument& argument) {
+  if (argument.kind == Argument::Kind::flag) {
+    app.add_flag(argument.name)->description(argument.help)->disable_flag_override();
+    return;
+  }
+  CLI::Option* option = app.add_option(argument.name)->description(argument.help);
+  option->type_name(argument.value_name)->required(argument.kind == Argument::Kind::required);
+  if (argument.kind == Argument::Kind::repeated) option->take_all();
+}
+
+void add_command(CLI::App& app, const Command& command) {
+  CLI::App* subcommand = app.add_subcommand(command.name, command.summary);
+  subcommand->footer("Example:\n  " + command.example);
+  for (const Argument& argument : command.arguments) add_argument(*subcommand, argument);
+}
+
+}  // namespace
+
+CommandLine parse_command_line(std::span<const Command> commands, std::vector<std::string> words) {
+  CLI::App app("Trains decoder-only language models, with the same result on any layout.",
+               "lockstep");
+  app.set_version_flag("--version", "lockstep " LOCKSTEP_VERSION);
+  app.require_subcommand(0, 1);
+  app.footer("Example:\n  " + commands.front().example);
+  for (const Command& command : commands) add_command(app, command);
+
+  if (!words.empty()) check_command_name(commands, words.front());
+  // CLI11 takes its words from the back.
+  std::ranges::reverse(words);
+  try {
+    app.parse(words);
+  } catch (const CLI::CallForVersion&) {
+    return {.answer = app.version() + '\n'};
+  } catch (const CLI::CallForHelp&) {
+    return {.answer = app.help()};
+  } catch (const CLI::ParseError& error) {
+    const auto used = app.get_subcommands();
+    refuse("{} (see `lockstep {}--help`)", error.what(),
+           used.empty() ? "" : used.front()->get_name() + ' ');
+  }
+
+  for (const Command& command : commands) {
+    const CLI::App* subcommand = app.get_subcommand(command.name);
+    if (!subcommand->parsed()) continue;
+    CommandLine line{.command = &command};
+    for (const Argument& argument : command.arguments) {
+      line.values[argument.name] = subcommand->get_option(argument.name)->results();
+    }
+    return line;
+  }
+  refuse("no command was given\n\n{}", app.help());
+}
+
+}  // namespace lockstep

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <map>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "launch/command.h"
+
+namespace lockstep {
+
+struct CommandLine {
+  const Command* command = nullptr;  // null after --help or --version
+  std::string answer;                // to those two
+  std::map<std::string, std::vector<std::string>> values;
+};
+
+// `words` follow the program's name. Refuses what no command takes.
+CommandLine parse_command_line(std::span<const Command> commands, std::vector<std::string> words);
+
+}  // namespace lockstep

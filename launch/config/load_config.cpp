@@ -1,0 +1,129 @@
+#include "launch/config/load_config.h"
+
+#include <algorithm>
+#include <limits>
+#include <vector>
+
+#include "core/error.h"
+#include "core/text.h"
+#include "launch/config/keys.h"
+#include "launch/config/resolve_model.h"
+#include "launch/config/user_settings.h"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+
+UserSettings read_settings(const fs::path& file_or_run, std::span<const std::string> overrides) {
+  std::error_code reading_reports_it;
+  if (!fs::is_directory(file_or_run, reading_reports_it)) return {file_or_run, overrides};
+  if (!fs::exists(file_or_run / kRunConfig, reading_reports_it)) {
+    refuse("{} is a folder without a {}, so neither a config nor a run", file_or_run.string(),
+           kRunConfig);
+  }
+  std::vector<std::string> here = {"run.dir=" + json_string(file_or_run.string())};
+  here.insert(here.end(), overrides.begin(), overrides.end());
+  return {file_or_run / kRunConfig, here};
+}
+
+void check_batches(const Config& config, const UserSettings& settings) {
+  const TrainOptions& train = config.train;
+  const int64_t seq_len = config.data.seq_len;
+  if (config.data.train.empty()) settings.refuse_key("data.train", "must name at least one file");
+  if (train.micro_batch > train.global_batch) {
+    settings.refuse_key("train.micro_batch", fmt::format("is {}, more than train.global_batch ({})",
+                                                         train.micro_batch, train.global_batch));
+  }
+  if (constexpr int64_t most = std::numeric_limits<int32_t>::max();
+      train.global_batch * seq_len > most) {
+    settings.refuse_key("train.global_batch",
+                        fmt::format("times data.seq_len is {} tokens a step; the limit is {}",
+                                    train.global_batch * seq_len, most));
+  }
+  if (const int64_t most = config.model.shape.max_position_embeddings; seq_len > most) {
+    settings.refuse_key("data.seq_len",
+                        fmt::format("is {}, more than model.max_position_embeddings ({}); shorten "
+                                    "the rows, or raise that key to extend the model's context",
+                                    seq_len, most));
+  }
+}
+
+void check_training(const Config& config, const UserSettings& settings) {
+  const TrainOptions& train = config.train;
+  if (!train.steps && !train.epochs)
+    settings.refuse_key("train.steps", "or train.epochs must be set");
+  if (train.steps && train.epochs) {
+    settings.refuse_key("train.epochs", "and train.steps are both set; keep one");
+  }
+  if (!train.recompute_layers) return;
+  if (train.recompute == Recompute::none) {
+    settings.refuse_key("train.recompute_layers",
+                        "needs train.recompute to be selective or full; else set it to null");
+  }
+  if (const int64_t layers = config.model.shape.num_hidden_layers;
+      *train.recompute_layers > layers) {
+    settings.refuse_key("train.recompute_layers", fmt::format("is {}, but the model has {} layers",
+                                                              *train.recompute_layers, layers));
+  }
+}
+
+void check_optimizer(const OptimOptions& optim, const UserSettings& settings) {
+  if (optim.decay_steps && optim.schedule != ScheduleKind::wsd) {
+    settings.refuse_key("optim.decay_steps", "needs optim.schedule to be wsd; else set it to null");
+  }
+  if (optim.min_lr > optim.lr && optim.schedule != ScheduleKind::constant) {
+    settings.refuse_key("optim.min_lr",
+                        fmt::format("is {}, more than optim.lr ({})", optim.min_lr, optim.lr));
+  }
+  if (const LossScaleOptions& scale = optim.loss_scale; scale.initial < scale.min) {
+    settings.refuse_key(
+        "optim.loss_scale.initial",
+        fmt::format("is {}, less than optim.loss_scale.min ({})", scale.initial, scale.min));
+  }
+}
+
+// Fills Config::values and Config::yaml.
+void spell_out(Config& config) {
+  config.yaml = "# Every key of this run. `lockstep train` on this file goes on with the run.\n";
+  std::string previous;
+  for (const Key& key : keys_of(config)) {
+    config.values[key.name] = key.json();
+    size_t start = 0;
+    size_t indent = 0;
+    for (size_t dot = 0; (dot = key.name.find('.', start)) != std::string::npos; start = dot + 1) {
+      if (!previous.starts_with(key.name.substr(0, dot + 1))) {
+        config.yaml += fmt::format("{:{}}{}:\n", "", indent, key.name.substr(start, dot - start));
+      }
+      indent += 2;
+    }
+    config.yaml += fmt::format("{:{}}{}: {}\n", "", indent, key.name.substr(start), key.json());
+    previous = key.name;
+  }
+  if (std::ssize(config.yaml) > kMostConfigBytes) {
+    refuse(
+        "with its paths made absolute the config is larger than the limit of {}; name the data "
+        "by globs",
+        format_bytes(kMostConfigBytes));
+  }
+}
+
+}  // namespace
+
+Config load_config(const fs::path& file_or_run, std::span<const std::string> overrides) {
+  const UserSettings settings = read_settings(file_or_run, overrides);
+  Config config = settings.to_config();
+  if (config.run.dir.empty()) {
+    const YamlValue name{.kind = YamlValue::Kind::scalar, .text = "runs" / file_or_run.stem()};
+    const Locate locate = [&](int64_t) { return file_or_run.string(); };
+    config.run.dir = Setting{"run.dir", name, locate, fs::current_path()}.path();
+  }
+  resolve_model(config, settings);
+  check_batches(config, settings);
+  check_training(config, settings);
+  check_optimizer(config.optim, settings);
+  spell_out(config);
+  return config;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <filesystem>
+#include <span>
+#include <string>
+
+#include "train/options.h"
+
+namespace lockstep {
+
+// The checked and resolved config of a YAML file, with "key=value" overrides on top. A run folder
+// stands for its config.yaml, with run.dir where the folder is now. Reads no data and no weights.
+Config load_config(const std::filesystem::path& file_or_run,
+                   std::span<const std::string> overrides = {});
+
+}  // namespace lockstep

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "launch/config/user_settings.h"
+#include "train/options.h"
+
+namespace lockstep {
+
+// Fills in the shape keys that `settings` leave open, and an automatic tokenizer: from the model
+// that the run starts from, or else by the defaults. Refuses a shape that cannot be built or that
+// contradicts that model's tensors.
+void resolve_model(Config& config, const UserSettings& settings);
+
+}  // namespace lockstep

@@ -1,0 +1,180 @@
+#include "launch/config/user_settings.h"
+
+#include <algorithm>
+#include <set>
+#include <utility>
+#include <vector>
+
+#include "core/error.h"
+#include "core/text_file.h"
+#include "launch/config/key_hints.h"
+#include "launch/config/keys.h"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+using Kind = YamlValue::Kind;
+using Layer = std::map<std::string, Setting>;
+
+constexpr const char* kExtends = "extends";
+constexpr size_t kMostFiles = 64;
+
+// Turns nested maps into dotted keys, and refuses those that do not exist.
+class Flattener {
+ public:
+  Flattener() {
+    for (const std::string& name : key_names()) {
+      keys_.insert(name);
+      for (size_t dot = name.find('.'); dot != std::string::npos; dot = name.find('.', dot + 1)) {
+        sections_.insert(name.substr(0, dot));
+      }
+    }
+    keys_.insert(kExtends);
+  }
+
+  void add(const Setting& setting, Layer& layer) const {
+    if (keys_.contains(setting.key)) {
+      const auto [first, is_new] = layer.emplace(setting.key, setting);
+      if (!is_new)
+        setting.refuse_because("is repeated; it is first set at " + first->second.place());
+    } else if (sections_.contains(setting.key)) {
+      add_section(setting, layer);
+    } else {
+      refuse_unknown(setting);
+    }
+  }
+
+ private:
+  void add_section(const Setting& section, Layer& layer) const {
+    if (section.is_null()) return;
+    if (section.value.kind != Kind::map) section.refuse_as_not("a section of `key: value` lines");
+    for (const YamlValue& entry : section.value.items) {
+      add({section.key + '.' + entry.key, entry, section.locate, section.base}, layer);
+    }
+  }
+
+  [[noreturn]] void refuse_unknown(const Setting& setting) const {
+    if (setting.key == "monitor" || setting.key.starts_with("monitor.")) {
+      const bool has_keys = setting.key == "monitor" && setting.value.kind == Kind::map &&
+                            !setting.value.items.empty();
+      const YamlValue& entry = has_keys ? setting.value.items.front() : setting.value;
+      refuse("{}: {}{} is not supported in this version, which does not watch for spikes",
+             setting.locate(entry.line), setting.key, has_keys ? '.' + entry.key : "");
+    }
+    const bool holds_keys = setting.value.kind == Kind::map;
+    const std::set<std::string>& pool = holds_keys ? sections_ : keys_;
+    refuse("{}: unknown key {:.100}; did you mean {}?", setting.place(), setting.key,
+           likeliest_key(setting.key, std::vector(pool.begin(), pool.end())));
+  }
+
+  std::set<std::string> keys_;
+  std::set<std::string> sections_;
+};
+
+const Setting* given_in(const Layer& layer, const std::string& key) {
+  const auto found = layer.find(key);
+  return found == layer.end() || found->second.is_null() ? nullptr : &found->second;
+}
+
+void lay_over(Layer& lower, const Layer& upper) {
+  // The two are one choice, so either replaces the other.
+  if (given_in(upper, "train.steps") != nullptr) lower.erase("train.epochs");
+  if (given_in(upper, "train.epochs") != nullptr) lower.erase("train.steps");
+  for (const auto& [key, setting] : upper) lower.insert_or_assign(key, setting);
+}
+
+Layer read_one_file(const fs::path& file, const Flattener& flattener) {
+  const Locate locate = [file](int64_t line) { return file_and_line(file, line); };
+  const YamlValue root = parse_yaml(read_text_file(file, kMostConfigBytes), locate);
+  if (root.kind != Kind::map && root.kind != Kind::null) {
+    refuse("{}: a config is a map of sections such as `model:` and `data:`", locate(root.line));
+  }
+  const fs::path base = absolute_path(fs::current_path(), file).parent_path();
+  Layer layer;
+  for (const YamlValue& entry : root.items) flattener.add({entry.key, entry, locate, base}, layer);
+  return layer;
+}
+
+// `children` are the files on the way here.
+Layer read_with_parents(const fs::path& file, const Flattener& flattener,
+                        std::vector<fs::path> children) {
+  Layer own = read_one_file(file, flattener);
+  const Setting* extends = given_in(own, kExtends);
+  if (extends == nullptr) return own;
+
+  const fs::path parent = extends->path();
+  std::error_code error;
+  if (!fs::is_regular_file(parent, error)) {
+    extends->refuse_because(fmt::format("{}, which is not a file", parent.string()));
+  }
+  children.push_back(file);
+  const auto is_parent = [&](const fs::path& child) {
+    return fs::equivalent(child, parent, error);
+  };
+  if (std::ranges::any_of(children, is_parent)) {
+    extends->refuse_because(fmt::format("{}, which makes a cycle", parent.string()));
+  }
+  if (children.size() == kMostFiles) {
+    extends->refuse_because(fmt::format("a chain of more than {} files", kMostFiles));
+  }
+  Layer inherited = read_with_parents(parent, flattener, children);
+  inherited.erase("run.dir");
+  lay_over(inherited, own);
+  return inherited;
+}
+
+Layer read_override(const std::string& assignment, const Flattener& flattener) {
+  const Locate locate = [=](int64_t) { return fmt::format("--set {:.100}", assignment); };
+  const size_t equals = assignment.find('=');
+  if (equals == std::string::npos) refuse("{}: expected KEY=VALUE, like optim.lr=1e-3", locate(1));
+  const std::string text = assignment.substr(equals + 1);
+  const Setting setting{assignment.substr(0, equals), parse_yaml(text, locate), locate,
+                        fs::current_path()};
+  Layer layer;
+  flattener.add(setting, layer);
+  // An unset shell variable, or text that YAML reads as a comment or a marker.
+  if (setting.is_null() && text != "null" && text != "Null" && text != "NULL" && text != "~") {
+    setting.refuse_because("has no value in YAML; quote text, or write null");
+  }
+  if (layer.empty()) setting.refuse_because("is a section; set its keys");
+  if (layer.contains(kExtends)) setting.refuse_because("can only be set in a file");
+  return layer;
+}
+
+}  // namespace
+
+UserSettings::UserSettings(const fs::path& file, std::span<const std::string> overrides)
+    : file_(file) {
+  const Flattener flattener;
+  by_key_ = read_with_parents(file, flattener, {});
+  Layer command_line;
+  for (const std::string& assignment : overrides) {
+    Layer later = read_override(assignment, flattener);
+    later.merge(command_line);
+    command_line = std::move(later);
+  }
+  lay_over(by_key_, command_line);
+}
+
+Config UserSettings::to_config() const {
+  Config config;
+  config.data.tokenizer.clear();
+  for (const Key& key : keys_of(config)) {
+    const auto found = by_key_.find(key.name);
+    if (found == by_key_.end()) continue;
+    // These defaults are worked out later, and null asks for them over an inherited value.
+    const bool derived = key.name == "run.dir" || key.name.starts_with("model.");
+    if (!derived || !found->second.is_null()) key.read(found->second);
+  }
+  return config;
+}
+
+const Setting* UserSettings::given(const std::string& key) const { return given_in(by_key_, key); }
+
+void UserSettings::refuse_key(const std::string& key, std::string_view problem) const {
+  if (const auto set = by_key_.find(key); set != by_key_.end()) set->second.refuse_because(problem);
+  refuse("{}: {} {}", file_.string(), key, problem);
+}
+
+}  // namespace lockstep

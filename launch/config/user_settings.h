@@ -1,0 +1,38 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "launch/config/setting.h"
+#include "train/options.h"
+
+namespace lockstep {
+
+constexpr int64_t kMostConfigBytes = 4 << 20;
+constexpr const char* kRunConfig = "config.yaml";
+
+// The keys that a user has set, each with the value that wins. All are known keys.
+class UserSettings {
+ public:
+  // The file on top of those that it extends, and the "key=value" overrides on top of all.
+  UserSettings(const std::filesystem::path& file, std::span<const std::string> overrides);
+
+  // Checks each value by itself. Where it is left open, run.dir and data.tokenizer are empty and
+  // a size of the model is 0.
+  Config to_config() const;
+
+  // Null for a key that is not set, or set to null.
+  const Setting* given(const std::string& key) const;
+
+  // "<place>: <key> <problem>", where the place is the file itself if the key is not set.
+  [[noreturn]] void refuse_key(const std::string& key, std::string_view problem) const;
+
+ private:
+  std::filesystem::path file_;
+  std::map<std::string, Setting> by_key_;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,62 @@
+#include "launch/program.h"
+
+#include <cerrno>
+#include <cstdio>
+#include <new>
+#include <system_error>
+
+#include "core/error.h"
+#include "launch/command_line.h"
+#include "launch/export_command.h"
+#include "launch/train_command.h"
+
+namespace lockstep {
+namespace {
+
+// Ranks with nothing to do wait for the root however long its work takes.
+constexpr double kIdleRankSeconds = 7 * 24 * 3600;
+
+void tell_user(std::string_view line) { fmt::print(stderr, "{}\n", printable(line)); }
+
+ExitStatus dispatch(const std::vector<std::string>& words, World& world,
+                    std::chrono::steady_clock::time_point launched) {
+  const std::vector<Command> commands = {train_command(), export_command()};
+  const CommandLine line = parse_command_line(commands, words);
+  if (line.command == nullptr) {
+    if (world.is_root()) fmt::print("{}", line.answer);
+    return ExitStatus::done;
+  }
+  if (!line.command->on_every_rank) {
+    world.set_timeout(kIdleRankSeconds);
+    if (!world.is_root()) return ExitStatus::done;
+  }
+  return line.command->run({line.values, world, launched, tell_user});
+}
+
+[[noreturn]] void abort_with(World& world, ExitStatus status, std::string_view cause) {
+  world.abort(static_cast<int>(status), "lockstep: error: " + printable(cause));
+  // Compilers do not trust [[noreturn]] on a virtual function.
+  __builtin_unreachable();
+}
+
+}  // namespace
+
+int run_program(const std::vector<std::string>& words, World& world,
+                std::chrono::steady_clock::time_point launched) {
+  try {
+    const ExitStatus status = dispatch(words, world, launched);
+    if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) {
+      fail("cannot write to standard output: {}", std::generic_category().message(errno));
+    }
+    world.finish();
+    return static_cast<int>(status);
+  } catch (const InputError& error) {
+    abort_with(world, ExitStatus::bad_input, error.what());
+  } catch (const std::bad_alloc&) {
+    abort_with(world, ExitStatus::failed, "out of host memory");
+  } catch (const std::exception& error) {
+    abort_with(world, ExitStatus::failed, error.what());
+  }
+}
+
+}  // namespace lockstep

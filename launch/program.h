@@ -1,0 +1,16 @@
+#pragma once
+
+#include <chrono>
+#include <string>
+#include <vector>
+
+#include "parallel/world.h"
+
+namespace lockstep {
+
+// Collective: all that `lockstep WORDS...` does. Returns the exit status, unless an error aborts
+// the world.
+int run_program(const std::vector<std::string>& words, World& world,
+                std::chrono::steady_clock::time_point launched);
+
+}  // namespace lockstep

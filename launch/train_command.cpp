@@ -1,0 +1,28 @@
+#include "launch/train_command.h"
+
+#include "launch/config/load_config.h"
+#include "train/train.h"
+
+namespace lockstep {
+namespace {
+
+ExitStatus run_train(const Invocation& call) {
+  const Config config = load_config(call.value("CONFIG"), call.values.at("--set"));
+  const Outcome outcome = train(config, call.world, call.launched);
+  return outcome == Outcome::stopped ? ExitStatus::stopped : ExitStatus::done;
+}
+
+}  // namespace
+
+Command train_command() {
+  return {
+      .name = "train",
+      .summary = "Train a model, or go on from the run's newest good checkpoint",
+      .example = "mpirun -np 2 --bind-to none lockstep train configs/demo.yaml --set optim.lr=1e-3",
+      .arguments = {{"CONFIG", Argument::Kind::required, "", "A YAML config, or a run folder"},
+                    set_argument()},
+      .run = run_train,
+      .on_every_rank = true};
+}
+
+}  // namespace lockstep
