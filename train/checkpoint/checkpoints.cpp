@@ -96,14 +96,13 @@ class Checkpoints::Impl {
   // cut back, no later step may be resumed from.
   void prepare_folder() {
     const Catalog catalog(folder_.path());
+    // A folder that takes no checkpoint should say so now, not hours from now.
+    make_folders(catalog.partial_path_of(0));
     catalog.remove_leftovers();
     for (Damage& damage : start_.damaged) damage.checkpoint = catalog.set_aside(damage.checkpoint);
     if (!has_identity(folder_.path())) folder_.keep_foreign_config(config_.yaml);
     write_identity(folder_.path(), start_.identity);
     folder_.begin(start_.resumed ? loaded_step() : 0, config_.yaml);
-    // A folder that takes no checkpoint should say so now, not hours from now.
-    make_folders(catalog.partial_path_of(0));
-    catalog.remove_leftovers();
     if (start_.resumed && loaded_step() == plan_.last_step) catalog.prune(config_.checkpoint);
   }
 
