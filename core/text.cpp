@@ -39,6 +39,13 @@ std::string printable(std::string_view text) {
   return shown;
 }
 
+std::string format_count(int64_t count) {
+  std::string digits = std::to_string(count);
+  const int64_t sign = count < 0 ? 1 : 0;
+  for (int64_t at = std::ssize(digits) - 3; at > sign; at -= 3) digits.insert(at, 1, ',');
+  return digits;
+}
+
 std::string format_bytes(int64_t bytes) {
   if (bytes < 1024) return fmt::format("{} B", bytes);
   auto amount = static_cast<double>(bytes) / 1024;

@@ -15,6 +15,9 @@ using Notify = std::function<void(std::string_view)>;
 // users' text cannot drive a terminal.
 std::string printable(std::string_view text);
 
+// "1,234,567"
+std::string format_count(int64_t count);
+
 // "1.5 GiB"
 std::string format_bytes(int64_t bytes);
 

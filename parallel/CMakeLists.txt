@@ -1,4 +1,5 @@
-set(MPI_CXX_SKIP_MPICXX ON)
-find_package(MPI REQUIRED COMPONENTS CXX)
+find_package(MPI REQUIRED COMPONENTS C)
 
-lockstep_library(parallel PUBLIC lockstep_autograd PRIVATE MPI::MPI_CXX)
+lockstep_library(parallel PUBLIC lockstep_autograd PRIVATE MPI::MPI_C OpenMP::OpenMP_CXX)
+# Only MPI's C interface is used.
+target_compile_definitions(lockstep_parallel PUBLIC OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)

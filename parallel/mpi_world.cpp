@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <thread>
 
+#include "core/clock.h"
 #include "core/error.h"
 #include "core/integers.h"
 
@@ -14,20 +15,12 @@ namespace lockstep {
 namespace {
 
 using namespace std::chrono_literals;
-using Clock = std::chrono::steady_clock;
 
 constexpr auto kShortestRollCall = 2s;
 // Long enough for a claim to cross any network.
 constexpr auto kClaimGrace = 250ms;
 // How long a rank that leaves the talking to another waits to be ended by it.
 constexpr auto kSilentWait = 10s;
-
-std::string host_name() {
-  std::array<char, MPI_MAX_PROCESSOR_NAME> name{};
-  int length = 0;
-  check_mpi(MPI_Get_processor_name(name.data(), &length), "MPI_Get_processor_name");
-  return {name.data(), static_cast<size_t>(length)};
-}
 
 }  // namespace
 

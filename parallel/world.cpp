@@ -1,9 +1,12 @@
 #include "parallel/world.h"
 
+#include <sys/utsname.h>
+
 #include <cstdio>
 #include <cstdlib>
 #include <thread>
 
+#include "core/error.h"
 #include "core/text.h"
 #include "parallel/mpi_world.h"
 
@@ -40,6 +43,12 @@ bool launched_with_peers() {
 }
 
 }  // namespace
+
+std::string host_name() {
+  utsname names{};
+  require(uname(&names) == 0, "cannot read this host's name");
+  return names.nodename;
+}
 
 void print_last_words(std::string_view message) {
   // Nothing more can be done if these fail.

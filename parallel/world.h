@@ -40,6 +40,8 @@ class World {
   [[noreturn]] virtual void abort(int status, std::string_view message) = 0;
 };
 
+std::string host_name();
+
 // What World::abort prints: "lockstep: error: " and the message, made printable.
 void print_last_words(std::string_view message);
 

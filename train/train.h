@@ -1,8 +1,8 @@
 #pragma once
 
-#include <chrono>
 #include <cstdint>
 
+#include "core/clock.h"
 #include "parallel/world.h"
 #include "train/options.h"
 
@@ -12,6 +12,6 @@ enum class Outcome : uint8_t { finished, stopped };
 
 // Collective: trains from the start, or from the run's newest good checkpoint. `launched` is when
 // the process began, which train.max_minutes counts from.
-Outcome train(const Config& config, World& world, std::chrono::steady_clock::time_point launched);
+Outcome train(const Config& config, World& world, Clock::time_point launched);
 
 }  // namespace lockstep

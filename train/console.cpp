@@ -1,0 +1,90 @@
+#include "train/console.h"
+
+#include <fmt/core.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <cmath>
+#include <cstdio>
+#include <cstdlib>
+
+namespace lockstep {
+namespace {
+
+constexpr double kSecondsBetweenRedraws = 0.1;
+constexpr double kSecondsBetweenLines = 5;
+constexpr const char* kClearLine = "\r\x1b[K";
+
+bool can_redraw() {
+  const char* kind = std::getenv("TERM");
+  return isatty(STDERR_FILENO) != 0 && kind != nullptr && std::string_view(kind) != "dumb";
+}
+
+// A line that wraps cannot be drawn over.
+std::string cut_to_terminal(const std::string& line) {
+  winsize size{};
+  const bool known = ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 1;
+  return known ? line.substr(0, size.ws_col - 1) : line;
+}
+
+std::string clock_text(double seconds) {
+  const int64_t whole = std::llround(seconds);
+  if (whole < 3600) return fmt::format("{}:{:02}", whole / 60, whole % 60);
+  return fmt::format("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60);
+}
+
+}  // namespace
+
+std::string progress_text(const StepMetrics& metrics, int64_t last_step, double seconds_left) {
+  std::string text = fmt::format("step {}/{}  loss {:.4f}", metrics.step, last_step, metrics.loss);
+  if (metrics.skipped) text += " (skipped)";
+  if (metrics.valid_loss) text += fmt::format("  valid_loss {:.4f}", *metrics.valid_loss);
+  if (std::isfinite(metrics.tokens_per_s)) {
+    text += fmt::format("  {} tokens/s", format_count(std::llround(metrics.tokens_per_s)));
+  }
+  if (std::isfinite(metrics.mfu)) text += fmt::format("  MFU {:.1f}%", 100 * metrics.mfu);
+  if (std::isfinite(seconds_left)) text += fmt::format("  {} left", clock_text(seconds_left));
+  return text;
+}
+
+Console::Console(bool speaks) : speaks_(speaks), is_terminal_(can_redraw()) {}
+
+Console::~Console() {
+  if (line_is_open_) write("\n");
+}
+
+// A lost terminal is no reason to end a run.
+void Console::write(const std::string& text) const {
+  if (speaks_) static_cast<void>(std::fputs(text.c_str(), stderr));
+}
+
+void Console::say(std::string_view line) {
+  write((line_is_open_ ? kClearLine : "") + printable(line) + "\n");
+  line_is_open_ = false;
+}
+
+double Console::seconds_left(int64_t step, int64_t last_step) {
+  if (!first_step_) {
+    first_step_ = step;
+    first_step_ended_ = Clock::now();
+    return NAN;
+  }
+  return seconds_since(first_step_ended_) / static_cast<double>(step - *first_step_) *
+         static_cast<double>(last_step - step);
+}
+
+void Console::show(const StepMetrics& metrics, int64_t last_step) {
+  const bool stays = !first_step_ || metrics.valid_loss || metrics.step == last_step;
+  const double pause = is_terminal_ ? kSecondsBetweenRedraws : kSecondsBetweenLines;
+  if (!stays && seconds_since(last_shown_) < pause) return;
+  last_shown_ = Clock::now();
+  const std::string text = progress_text(metrics, last_step, seconds_left(metrics.step, last_step));
+  if (stays || !is_terminal_) {
+    say(text);
+  } else {
+    write(kClearLine + cut_to_terminal(text));
+    line_is_open_ = true;
+  }
+}
+
+}  // namespace lockstep

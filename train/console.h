@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "core/clock.h"
+#include "core/text.h"
+#include "train/run_folder.h"
+
+namespace lockstep {
+
+// "step 120/300  loss 2.3140  41,250 tokens/s  MFU 61.0%  0:42 left"
+std::string progress_text(const StepMetrics& metrics, int64_t last_step, double seconds_left);
+
+// What a run says on stderr. A terminal gets one progress line that is drawn again in place, and
+// anything else a plain line every few seconds.
+class Console {
+ public:
+  // Only one rank's console speaks.
+  explicit Console(bool speaks);
+  ~Console();
+  Console(const Console&) = delete;
+  Console& operator=(const Console&) = delete;
+
+  void say(std::string_view line);
+  Notify notify() {
+    return [this](std::string_view line) { say(line); };
+  }
+
+  void show(const StepMetrics& metrics, int64_t last_step);
+
+ private:
+  double seconds_left(int64_t step, int64_t last_step);
+  void write(const std::string& text) const;
+
+  bool speaks_;
+  bool is_terminal_;
+  bool line_is_open_ = false;
+  Clock::time_point last_shown_;
+  // The end of this launch's first step, which is slower than the rest.
+  std::optional<int64_t> first_step_;
+  Clock::time_point first_step_ended_;
+};
+
+}  // namespace lockstep

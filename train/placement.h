@@ -1,0 +1,24 @@
+#pragma once
+
+#include <memory>
+
+#include "core/text.h"
+#include "kernels/backend.h"
+#include "parallel/communicator.h"
+#include "train/options.h"
+
+namespace lockstep {
+
+// Where this rank computes, and in what: the config's automatic choices, made.
+struct Placement {
+  std::shared_ptr<Backend> host;     // the CPU, which runs an offloaded optimizer
+  std::shared_ptr<Backend> backend;  // the model's; on a CPU, the same one
+  std::unique_ptr<Communicator> communicator;
+  DType precision = DType::fp32;
+  int threads = 1;
+};
+
+// Collective.
+Placement place(const Config& config, World& world, const Notify& notify);
+
+}  // namespace lockstep

@@ -1,0 +1,57 @@
+#include "train/results.h"
+
+#include <algorithm>
+
+#include "model/hub/model_writer.h"
+#include "train/checkpoint/catalog.h"
+#include "train/checkpoint/checkpoint_reader.h"
+#include "train/weights_hash.h"
+
+namespace lockstep {
+namespace {
+
+// The other ranks wait while one reads, and must know that it is alive.
+class WithHeartbeat final : public WeightSource {
+ public:
+  WithHeartbeat(WeightSource& source, World& world) : source_(source), world_(world) {}
+  void read(const Parameter& parameter, int64_t first, std::span<float> values) override {
+    world_.heartbeat();
+    source_.read(parameter, first, values);
+  }
+
+ private:
+  WeightSource& source_;
+  World& world_;
+};
+
+int64_t largest(int64_t mine, World& world) {
+  for (const std::string& theirs : world.all_gather(std::to_string(mine))) {
+    mine = std::max<int64_t>(mine, std::stoll(theirs));
+  }
+  return mine;
+}
+
+}  // namespace
+
+void export_final_model(const RunFolder& folder, int64_t step, World& world) {
+  if (world.is_root()) {
+    CheckpointReader checkpoint(Catalog(folder.path()).path_of(step));
+    const Manifest& saved = checkpoint.manifest();
+    WithHeartbeat weights(checkpoint, world);
+    write_model_folder(folder.model_path(), saved.shape, weights, saved.precision, saved.tokens);
+  }
+  world.barrier();
+}
+
+Summary summarise(const Trainer& trainer, Device& device, World& world) {
+  const MemoryUse memory = trainer.memory();
+  // A braced list is evaluated in order, as collectives must be.
+  return {.steps = trainer.counters().step,
+          .weights_hash = weights_hash(trainer.pieces(Extent::unique).masters, device, world),
+          .state_bytes = largest(memory.state, world),
+          .peak_bytes = largest(memory.peak, world),
+          .more = {{"activation_bytes", largest(memory.activations, world)},
+                   {"offloaded_bytes", largest(memory.offloaded, world)}}};
+}
+
+}  // namespace lockstep
