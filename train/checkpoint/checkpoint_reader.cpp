@@ -25,8 +25,10 @@ bool lies_within(const ShardPart& part, const Shard& shard) {
 
 }  // namespace
 
-CheckpointReader::CheckpointReader(fs::path folder)
-    : folder_(std::move(folder)), manifest_(read_manifest(folder_)) {
+CheckpointReader::CheckpointReader(fs::path folder, std::function<void()> on_block)
+    : folder_(std::move(folder)),
+      on_block_(std::move(on_block)),
+      manifest_(read_manifest(folder_)) {
   for (const Shard& shard : manifest_.shards) {
     if (fs::path(shard.file).has_parent_path()) {
       throw DamagedCheckpoint(folder_, fmt::format("{} lies outside it", shard.file));
@@ -119,6 +121,7 @@ std::span<const float> CheckpointReader::block(const Location& location, int64_t
   const ShardPart& part = *location.part;
   if (block_at_ == std::pair(&part, index)) return block_;
   block_at_ = {};
+  if (on_block_) on_block_();
   const int64_t start = index * shard.block_elements;
   with_file(shard, [&](const File& file) {
     block_.resize(std::min(shard.block_elements, part.count - start));

@@ -18,8 +18,8 @@ namespace lockstep {
 // held; anything amiss throws DamagedCheckpoint.
 class CheckpointReader : public WeightSource {
  public:
-  // Reads the manifest alone.
-  explicit CheckpointReader(std::filesystem::path folder);
+  // Reads the manifest alone. `on_block` is called for each block that is read later.
+  explicit CheckpointReader(std::filesystem::path folder, std::function<void()> on_block = {});
   CheckpointReader(const CheckpointReader&) = delete;
   CheckpointReader& operator=(const CheckpointReader&) = delete;
 
@@ -48,6 +48,7 @@ class CheckpointReader : public WeightSource {
   std::span<const float> block(const Location& location, int64_t index);
 
   std::filesystem::path folder_;
+  std::function<void()> on_block_;
   Manifest manifest_;
   // By state and tensor, then by the element after a part's last.
   std::map<std::pair<std::string, std::string>, std::map<int64_t, Location>> parts_;

@@ -9,8 +9,9 @@ std::optional<ForkPoint> read_fork_point(const std::filesystem::path& run_folder
 }
 
 ForkPoint fork_point_of(const std::filesystem::path& fork_from) {
+  const auto alone = make_single_world();
   const GoodCheckpoint parent = newest_good(
-      fork_from, *make_single_world(), [](std::string_view) {},
+      fork_from, *alone, [](std::string_view) {},
       [](CheckpointReader& reader) { reader.verify_sizes(); });
   if (!parent.reader) refuse_fork_without_checkpoint(fork_from);
   const Progress& progress = parent.reader->manifest().progress;

@@ -1,8 +1,10 @@
 #include "train/checkpoint/manifest.h"
+#include "model/hub/shape_fields.h"
 
 #include <nlohmann/json.hpp>
 
 #include "core/file.h"
+#include "model/hub/shape_fields.h"
 #include "train/checkpoint/checksum.h"
 
 namespace lockstep {
@@ -15,11 +17,6 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Shard, file, bytes, block_elements, frame_che
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ScheduleState, last_step, rate, next_rate)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Counters, step, updates, loss_scale, steps_at_scale,
                                    skips_in_a_row)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ModelShape, family, vocab_size, hidden_size, intermediate_size,
-                                   num_hidden_layers, num_attention_heads, num_key_value_heads,
-                                   head_dim, max_position_embeddings, tie_word_embeddings,
-                                   attention_bias, mlp_bias, rms_norm_eps, rope_theta,
-                                   initializer_range)
 
 namespace {
 
@@ -44,6 +41,26 @@ void refuse_newer(const Json& document, const fs::path& file) {
     refuse("{} has format version {}, and this Lockstep reads up to {}; use a newer Lockstep",
            file.string(), dump(*version), kFormatVersion);
   }
+}
+
+Json shape_json(const ModelShape& shape) {
+  Json object = {{"family", shape.family}};
+  for (const ShapeField& field : shape_fields()) {
+    std::visit([&](auto member) { object[std::string(field.name)] = shape.*member; }, field.member);
+  }
+  return object;
+}
+
+// A field that is newer than the checkpoint keeps its default.
+ModelShape parse_shape(const Json& object) {
+  ModelShape shape;
+  object.at("family").get_to(shape.family);
+  for (const ShapeField& field : shape_fields()) {
+    const auto value = object.find(field.name);
+    if (value != object.end())
+      std::visit([&](auto member) { value->get_to(shape.*member); }, field.member);
+  }
+  return shape;
 }
 
 Json tokens_json(const TokenFacts& tokens) {
@@ -103,7 +120,10 @@ Manifest parse_manifest(const Json& document, const fs::path& checkpoint) {
   manifest.progress.data_position = dump(document.at("data_position"));
   document.at("schedule").get_to(manifest.schedule);
   manifest.precision = parse_precision(document.at("precision").get<std::string>(), checkpoint);
-  document.at("model").get_to(manifest.shape);
+  manifest.shape = parse_shape(document.at("model"));
+  if (const auto fault = find_fault(manifest.shape)) {
+    throw DamagedCheckpoint(checkpoint, fmt::format("its {} {}", fault->field, fault->problem));
+  }
   manifest.tokens = parse_tokens(document.at("tokens"));
   manifest.identity = parse_identity(document.at("run"));
   document.at("config").get_to(manifest.config_yaml);
@@ -123,7 +143,7 @@ std::string manifest_text(const Manifest& manifest) {
   add("data_position", Json::parse(manifest.progress.data_position));
   add("schedule", manifest.schedule);
   add("precision", name_of(manifest.precision));
-  add("model", manifest.shape);
+  add("model", shape_json(manifest.shape));
   add("tokens", tokens_json(manifest.tokens));
   add("run", identity_json(manifest.identity));
   add("config", manifest.config_yaml);
@@ -170,7 +190,9 @@ RunIdentity read_identity(const fs::path& run_folder) {
   }
 }
 
-Settings shape_settings(const ModelShape& shape) { return settings_of(shape, "model."); }
+Settings shape_settings(const ModelShape& shape) {
+  return settings_of(shape_json(shape), "model.");
+}
 
 bool same_value(std::string_view one, std::string_view other) {
   return Json::parse(one) == Json::parse(other);

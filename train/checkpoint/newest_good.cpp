@@ -46,7 +46,8 @@ GoodCheckpoint newest_good(const fs::path& path, World& world, const Notify& not
   const std::vector<fs::path> checkpoints = agreed_checkpoints(path, world);
   for (const fs::path& checkpoint : checkpoints) {
     std::string message = damage_in(world, [&] {
-      found.reader = std::make_unique<CheckpointReader>(checkpoint);
+      found.reader =
+          std::make_unique<CheckpointReader>(checkpoint, [&world] { world.heartbeat(); });
       use(*found.reader);
     });
     if (message.empty()) break;

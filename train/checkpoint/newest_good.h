@@ -23,7 +23,7 @@ struct GoodCheckpoint {
 };
 
 // Collective: tries the checkpoints at `path` (see checkpoints_at) from the newest down, until
-// `use` meets no damage on any rank. Refuses if all are damaged.
+// `use` meets no damage on any rank. Refuses if all are damaged. The world outlives the reader.
 GoodCheckpoint newest_good(const std::filesystem::path& path, World& world, const Notify& notify,
                            const std::function<void(CheckpointReader&)>& use);
 

@@ -52,6 +52,7 @@ void Saver::save_in_background(Manifest manifest) {
   writing_ = std::async(std::launch::async, [this, staged] {
     return write([&](size_t part, int64_t start, int64_t count) {
       require(!cancelled_, "the job is ending");
+      advanced_ = true;
       return std::span(staged + starts_[part] + start, count);
     });
   });
@@ -62,6 +63,7 @@ void Saver::save_now(Manifest manifest) {
   writing_ = std::async(std::launch::deferred, [this] {
     std::vector<float> block;
     return write([&](size_t part, int64_t start, int64_t count) {
+      world_.heartbeat();
       block.resize(count);
       download_now(device_, sources_[part].flat_range(start, count), block.data());
       return std::span<const float>(block);
@@ -121,6 +123,10 @@ Saver::Written Saver::write(const BlockSource& blocks) const {
 }
 
 void Saver::agree_and_commit() {
+  // Only a writer that gets on counts as at work, so that a hung disk ends the job by the timeout.
+  while (writing_.wait_for(std::chrono::milliseconds(100)) == std::future_status::timeout) {
+    if (advanced_.exchange(false)) world_.heartbeat();
+  }
   std::string mine;
   try {
     together(world_, [&] {

@@ -67,6 +67,7 @@ class Saver {
   Clock::time_point began_;
   double held_seconds_ = 0;
   double last_seconds_ = 0;
+  std::atomic<bool> advanced_ = false;
   std::atomic<bool> cancelled_ = false;
   // Last, so that their threads end before what they use does.
   std::future<Written> writing_;

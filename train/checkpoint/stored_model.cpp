@@ -24,7 +24,10 @@ fs::path model_folder_at(const fs::path& path) {
 std::unique_ptr<CheckpointReader> checkpoint_at(const fs::path& path, const Notify& notify,
                                                 const std::function<void(CheckpointReader&)>& use) {
   if (is_model_folder(path)) return nullptr;
-  return newest_good(path, *make_single_world(), notify, use).reader;
+  const auto alone = make_single_world();
+  const auto found = newest_good(path, *alone, notify, use).reader;
+  // Opened anew, as that reader must not outlive its world.
+  return found ? std::make_unique<CheckpointReader>(found->folder()) : nullptr;
 }
 
 std::unique_ptr<CheckpointReader> unverified_checkpoint_at(const fs::path& path) {
