@@ -52,6 +52,9 @@ class RowStream {
   // Starts again, with the sources that `old` also had going on where they were.
   void fork(const Position& old);
 
+  // For a run that was resumed with another train.epochs, or with train.steps in its place.
+  void set_epochs(std::optional<int64_t> epochs) { rules_.epochs = epochs; }
+
   // The rows of the next step: `rows` of them, fewer at the end of a counted epoch, and none after
   // the last.
   std::vector<Row> next_step(int64_t rows);

@@ -1,0 +1,1 @@
+lockstep_tests(data lockstep_data)

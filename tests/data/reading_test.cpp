@@ -1,0 +1,250 @@
+#include "data/find_files.h"
+#include "data/json_scanner.h"
+#include "data/read_corpus.h"
+#include "data/tokenizer.h"
+#include "tests/data/helpers.h"
+#include "tests/support/scratch_folder.h"
+
+namespace lockstep::testing {
+namespace {
+
+using ::testing::ContainsRegex;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+
+class Reading : public ::testing::Test {
+ protected:
+  Source read_pattern(const std::string& pattern) {
+    options.train = {{folder / pattern}};
+    return read_training_corpus(options, vocab_size,
+                                [&](std::string_view line) { notices.append(line) += '\n'; })[0];
+  }
+
+  Source read(const std::string& name, std::string_view contents) {
+    folder.write(name, contents);
+    return read_pattern(name);
+  }
+
+  // "line:text" of each document, with $ for the end token.
+  std::vector<std::string> documents(const std::string& name, std::string_view contents) {
+    const Source source = read(name, contents);
+    std::vector<std::string> all;
+    for (int64_t i = 0; i < source.documents(); ++i) {
+      all.push_back(fmt::format("{}:", source.origin(i).line));
+      for (const int32_t id : source.tokens(i)) all[i] += id == 256 ? '$' : static_cast<char>(id);
+    }
+    return all;
+  }
+
+  std::vector<std::string> separated(const std::string& separator, std::string_view contents) {
+    options.separator = separator;
+    return documents("a.txt", contents);
+  }
+
+  std::string refusal(std::string_view contents, const std::string& name = "a.jsonl") {
+    try {
+      read(name, contents);
+    } catch (const InputError& error) {
+      return error.what();
+    }
+    return "accepted";
+  }
+
+  ScratchFolder folder;
+  DataOptions options;
+  int64_t vocab_size = 257;
+  std::string notices;
+};
+
+TEST_F(Reading, ATextFileIsOneDocument) {
+  EXPECT_THAT(documents("a.txt", "\none\n%\ntwo\n"), ElementsAre("1:\none\n%\ntwo\n$"));
+  EXPECT_THAT(documents("a.txt", "one\r\ntwo"), ElementsAre("1:one\ntwo\n$"));
+}
+
+TEST_F(Reading, APunctuationSeparatorCountsOnlyAloneOnItsLine) {
+  for (const char* separator : {"%", "\n%\n", "\r\n%\r\n"}) {
+    EXPECT_THAT(separated(separator, "%\n100% sure\n%d\n%\n%\n\n\tindented\n%"),
+                ElementsAre("2:100% sure\n%d$", "7:\tindented$"));
+  }
+  EXPECT_THAT(separated("---", "|---|\n---\nb\n"), ElementsAre("1:|---|$", "3:b$"));
+}
+
+TEST_F(Reading, OtherSeparatorsCountAnywhere) {
+  EXPECT_THAT(separated("\n\n", "a\nb\n\nc\r\n\r\n\r\n \n\nd"),
+              ElementsAre("1:a\nb$", "4:c$", "9:d$"));
+  EXPECT_THAT(separated("\n", "a\n\nb\nc"), ElementsAre("1:a$", "3:b$", "4:c$"));
+  EXPECT_THAT(separated("<|endoftext|>", "a<|endoftext|>b\n<|endoftext|>\nc<|endoftext|>"),
+              ElementsAre("1:a$", "1:b$", "3:c$"));
+}
+
+TEST_F(Reading, SaysWhenTheSeparatorNeverOccurs) {
+  EXPECT_THAT(separated("\\n\\n", "a\n\nb\n"), ElementsAre("1:a\n\nb$"));
+  EXPECT_THAT(notices, ContainsRegex("data.separator never occurs.*double quotes"));
+  EXPECT_THAT([&] { separated("", "a"); }, refuses("data.separator is empty"));
+}
+
+TEST_F(Reading, JsonComesAsLinesOrAsAnArray) {
+  EXPECT_THAT(documents("a.jsonl",
+                        "\n{\"text\": \"a}\\\"\\n\"}\r\n  \n{\"id\": [1], \"text\": \"\\u00e9\"}"),
+              ElementsAre("2:a}\"\n$", "4:é$"));
+  EXPECT_THAT(documents("a.json", R"([{"text": "a"}, {"text": "b"}])"),
+              ElementsAre("1:a$", "1:b$"));
+  EXPECT_THAT(documents("a.JSON", "[\n {\n  \"text\": \"a\"\n },\n {\"text\":\n \"b\"}\n]\n"),
+              ElementsAre("2:a$", "5:b$"));
+  EXPECT_THAT(documents("a.jsonl", "{\n \"text\": \"a\"\n}\n{\n \"text\": \"b\"\n}"),
+              ElementsAre("1:a$", "4:b$"));
+}
+
+TEST_F(Reading, RecordsAreKnownByContentUnlessTheFileIsNamedTxt) {
+  EXPECT_THAT(documents("shard-00", R"({"text": "a"})"), ElementsAre("1:a$"));
+  EXPECT_THAT(documents("a.txt", R"({"text": "a"})"), ElementsAre("1:{\"text\": \"a\"}\n$"));
+  EXPECT_THAT(notices, HasSubstr("a.txt is read as plain text"));
+}
+
+TEST_F(Reading, TextThatSpellsTheEndTokenStaysText) {
+  options.text_field = "body";
+  EXPECT_THAT(documents("a.jsonl", R"({"text": "no", "body": "a<|endoftext|>b"})"),
+              ElementsAre("1:a<|endoftext|>b$"));
+}
+
+TEST_F(Reading, IdsAreTakenAsTheyAreWithAnyTokenizer) {
+  options.tokenizer = "/model/tokenizer.json";
+  const Source source = read("a.jsonl", R"({"input_ids": [1, 256, 2]}
+{"input_ids": [3, 4, 5], "labels": [3, -100, 9], "attention_mask": [1, 1, 1]}
+{"input_ids": [6, 7], "labels": null})");
+  ASSERT_EQ(source.documents(), 3);
+  const auto targets = [&](int64_t document) {
+    const auto all = source.targets(document, 0, source.length(document));
+    return Ids(all.begin(), all.end());
+  };
+  EXPECT_THAT(targets(0), ElementsAre(256, 2));
+  EXPECT_THAT(targets(1), ElementsAre(-100, 9));
+  EXPECT_THAT(targets(2), ElementsAre(7));
+  EXPECT_THAT(refusal(R"({"text": "a"})"), ContainsRegex("a.jsonl:1: .*/model/tokenizer.json"));
+  EXPECT_FALSE(tokenizer_vocabulary(options));
+}
+
+TEST_F(Reading, SpecialTokensCanBeChosen) {
+  EXPECT_EQ(tokenizer_vocabulary(options)->size, 257);
+  options.bos_token = "<|endoftext|>";
+  options.eos_token = "\n";
+  EXPECT_THAT(documents("a.jsonl", R"({"text": "a"})"), ElementsAre("1:$a\n"));
+  options.eos_token = "</s>";
+  EXPECT_THAT([&] { tokenizer_vocabulary(options); }, refuses("data.eos_token \"</s>\""));
+}
+
+TEST_F(Reading, BrokenRecordsAreRefusedWithTheirLine) {
+  const std::pair<std::string, std::string> cases[] = {
+      {R"({"text": "a")", "not valid JSON"},
+      {R"({"text": "a)", "not valid JSON"},
+      {R"({'text': 'a'})", "not valid JSON"},
+      {R"({"text": "\ud83d"})", "not valid JSON"},
+      {R"({"text": "a", "n": 1e999})", "not valid JSON"},
+      {R"({"text": "a"} x)", "but found `x`"},
+      {R"("a")", "expected a record"},
+      {R"({"text": 5})", "must be a string, not 5"},
+      {R"({"text": null})", "\"text\" is null"},
+      {R"({"body": "a"})", "(it has \"body\"); data.text_field"},
+      {R"({"input_ids": "1 2"})", "must be a list"},
+      {R"({"input_ids": [1, 257]})", "[1] is 257, which is outside the model's vocabulary of 257"},
+      {R"({"input_ids": [-100, 1]})", "[0] is -100, which is outside"},
+      {R"({"input_ids": [4294967297]})", "is 4294967297, which is outside"},
+      {R"({"input_ids": [1.5]})", "not a whole number"},
+      {R"({"input_ids": [1, 2], "labels": [1, -1]})", "\"labels\"[1] is -1"},
+      {R"({"input_ids": [1, 2], "labels": [1]})", "1 labels for 2 input_ids"},
+      {R"({"input_ids": [1, 0], "attention_mask": [1, 0]})", "marks padding"},
+      {R"({"messages": []})", "\"messages\" are not supported"},
+      {R"({"prompt": "a", "completion": "b"})", "\"completion\" are not supported"},
+      {R"({"prompt": "a", "chosen": "b", "rejected": "c"})", "\"chosen\" are not supported"},
+      {"{\"a\": " + std::string(100000, '['), "deeper than the limit of 64"},
+  };
+  for (const auto& [record, fault] : cases) {
+    const std::string message =
+        refusal(fmt::format("{0}\n\n{1}\n{0}\n", R"({"text": "ok"})", record));
+    EXPECT_THAT(message, HasSubstr("a.jsonl:3: "));
+    EXPECT_THAT(message, HasSubstr(fault));
+  }
+}
+
+TEST_F(Reading, BrokenArraysAreRefusedWithTheirLine) {
+  EXPECT_THAT(refusal("[\n{\"text\": \"a\"},\n"), HasSubstr("a.jsonl:2: expected ]"));
+  EXPECT_THAT(refusal("[{\"text\": \"a\"}\n{\"text\": \"b\"}]"), HasSubstr(":2: expected a comma"));
+  EXPECT_THAT(refusal("[{\"text\": \"a\"}]\n[]"), HasSubstr(":2: expected nothing after"));
+  EXPECT_THAT(refusal("[{\n\"id\": 1,\n\"text\" \"a\"\n}]"), HasSubstr(":3: the record is not"));
+}
+
+TEST_F(Reading, RefusesARecordPastTheSizeLimit) {
+  EXPECT_THAT(refusal("{\"text\": \"" + std::string(record_size_limit, 'a') + "\"}"),
+              HasSubstr("a.jsonl:1: the record is larger than the limit of 64.0 MiB"));
+}
+
+TEST_F(Reading, RefusesSourcesThatCannotBeTrainedOn) {
+  EXPECT_THAT(refusal("\n \n"), HasSubstr("a.jsonl is empty"));
+  EXPECT_THAT(refusal("[]"), HasSubstr("a.jsonl is empty"));
+  EXPECT_THAT(refusal("\n", "a.txt"), HasSubstr("a.txt is empty"));
+  EXPECT_THAT(refusal(R"({"input_ids": [1]})"), HasSubstr("has no target"));
+  EXPECT_THAT(refusal("ab", "a.bin"), HasSubstr(".bin files are not supported"));
+  EXPECT_THAT(refusal("id,text\n1,a\n", "a.csv"), HasSubstr("a.csv is a table"));
+  vocab_size = 256;
+  EXPECT_THAT(refusal("a", "a.txt"), HasSubstr("a.txt:1: the text has the token 256"));
+  options.seq_len = 1;
+  options.overlong = Overlong::drop;
+  EXPECT_THAT(refusal(R"({"input_ids": [1, 2]})"), HasSubstr("every document is longer"));
+}
+
+TEST_F(Reading, CountsAloudWhatIsNotUsedAsItStands) {
+  const std::string records = R"({"text": "abc"}
+{"text": "abcdef"}
+{"text": ""}
+{"text": "abcd"}
+{"input_ids": [1, 2], "labels": [1, -100]})";
+  options.seq_len = 4;
+  options.overlong = Overlong::truncate;
+  read("a.jsonl", records);
+  EXPECT_THAT(notices,
+              ContainsRegex("truncated 2 documents .the first at [^ ]*a.jsonl:2.*4 tokens"));
+  EXPECT_THAT(notices, ContainsRegex("skipped 1 empty record .at [^ ]*a.jsonl:3"));
+  EXPECT_THAT(notices, ContainsRegex("no target in 1 record .at [^ ]*a.jsonl:5"));
+  options.overlong = Overlong::drop;
+  read("a.jsonl", records);
+  EXPECT_THAT(notices, ContainsRegex("dropped 2 documents.*losing 12 tokens"));
+  EXPECT_THAT(notices, HasSubstr("data.train: 2 documents, 6 tokens"));
+}
+
+TEST_F(Reading, GlobsGiveFilesInSortedOrder) {
+  for (const char* name : {"b.txt", "a.txt", "B.txt", ".hidden.txt", "sub/deep/c.txt", "d.txt/e"}) {
+    folder.write(std::string("set [1]/") + name, name);
+  }
+  const auto root = folder / "set [1]";
+  EXPECT_THAT(find_files(root / "*.txt"),
+              ElementsAre(root / "B.txt", root / "a.txt", root / "b.txt"));
+  EXPECT_THAT(find_files(root / "**/[ac].txt"),
+              ElementsAre(root / "a.txt", root / "sub/deep/c.txt"));
+  EXPECT_THAT(find_files(root / "sub/**"), ElementsAre(root / "sub/deep/c.txt"));
+  EXPECT_THAT([&] { find_files(root / "*.jsonl"); }, refuses("no file matches"));
+  EXPECT_THAT([&] { find_files(folder / "z.txt"); }, refuses("z.txt: there is no such file"));
+  EXPECT_THAT([&] { find_files(root); }, refuses("is a folder"));
+}
+
+TEST_F(Reading, AGlobSkipsEmptyFilesAndSecondNamesAloud) {
+  std::filesystem::create_symlink(folder.write("a", "one"), folder / "a.u8");
+  folder.write("b", "");
+  folder.write("c", "two");
+  const Source source = read_pattern("*");
+  ASSERT_EQ(source.documents(), 2);
+  EXPECT_EQ(source.origin(1).file, folder / "c");
+  EXPECT_THAT(notices, ContainsRegex("skipped 1 link.*skipped 1 empty file"));
+}
+
+TEST_F(Reading, TheHashFollowsContentAlone) {
+  const std::string hash = read("a.jsonl", R"({"text": "ab"} {"text": "c"})").hash();
+  EXPECT_EQ(read("b.json", R"([{"input_ids": [97, 98, 256]}, {"text": "c"}])").hash(), hash);
+  for (const char* other : {R"({"text": "ab"} {"text": "d"})", R"({"text": "c"} {"text": "ab"})",
+                            R"({"input_ids": [97, 98]} {"input_ids": [256, 99, 256]})",
+                            R"({"text": "ab"} {"input_ids": [99, 256], "labels": [99, -100]})"}) {
+    EXPECT_NE(read("a.jsonl", other).hash(), hash) << other;
+  }
+}
+
+}  // namespace
+}  // namespace lockstep::testing
