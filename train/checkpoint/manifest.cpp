@@ -83,6 +83,7 @@ Json identity_json(const RunIdentity& identity) {
                  {"data_fingerprints", identity.data_fingerprints},
                  {"start_fingerprint", identity.start_fingerprint}};
   for (const auto& [key, value] : identity.settings) object["settings"][key] = Json::parse(value);
+  if (!identity.epoch_switches.empty()) object["epoch_switches"] = identity.epoch_switches;
   if (identity.fork) {
     object["fork"] = {{"step", identity.fork->step},
                       {"data_position", Json::parse(identity.fork->data_position)}};
@@ -100,6 +101,7 @@ RunIdentity parse_identity(const Json& object) {
   RunIdentity identity{.settings = settings_of(object.at("settings"), "")};
   object.at("data_fingerprints").get_to(identity.data_fingerprints);
   object.at("start_fingerprint").get_to(identity.start_fingerprint);
+  identity.epoch_switches = object.value("epoch_switches", std::vector<int64_t>());
   if (object.contains("fork")) {
     const Json& fork = object["fork"];
     identity.fork = ForkPoint{fork.at("step").get<int64_t>(), dump(fork.at("data_position"))};

@@ -67,6 +67,9 @@ struct RunIdentity {
   std::vector<std::string> data_fingerprints;
   std::string start_fingerprint;  // of the weights that init_from or fork_from gave, or empty
   std::optional<ForkPoint> fork;
+  // The steps after which a resume went from train.steps to train.epochs or back, which changes
+  // rows.
+  std::vector<int64_t> epoch_switches;
 };
 
 struct ScheduleState {

@@ -1,5 +1,7 @@
 #include "train/checkpoint/run_start.h"
 
+#include <algorithm>
+
 #include "train/checkpoint/stored_model.h"
 #include "train/run_folder_agreement.h"
 
@@ -25,6 +27,10 @@ Progress progress_in(DType precision, const Manifest& manifest, const LossScaleO
     progress.counters.skips_in_a_row = 0;
   }
   return progress;
+}
+
+bool switches_epochs(const Change& change) {
+  return change.key == "train.epochs" && (change.from == "null" || change.to == "null");
 }
 
 // With no checkpoint the run starts over, which must cost no other run its results.
@@ -74,6 +80,10 @@ RunStart find_start(const RunFolder& folder, const Config& config, const RunFact
     start.damaged = std::move(own.passed_over);
     start.identity.start_fingerprint = stored.start_fingerprint;
     start.identity.fork = stored.fork;
+    start.identity.epoch_switches = stored.epoch_switches;
+    if (std::ranges::any_of(start.changes, switches_epochs)) {
+      start.identity.epoch_switches.push_back(start.progress->counters.step);
+    }
     return start;
   }
 

@@ -1,0 +1,9 @@
+#pragma once
+
+#include "launch/command.h"
+
+namespace lockstep {
+
+Command batch_command();
+
+}  // namespace lockstep
