@@ -12,8 +12,8 @@ namespace {
 
 using namespace std::string_view_literals;
 
-constexpr size_t block_bytes = 1 << 16;
-constexpr std::string_view utf8_mark = "\xEF\xBB\xBF";
+constexpr size_t kBlockBytes = 1 << 16;
+constexpr std::string_view kUtf8Mark = "\xEF\xBB\xBF";
 
 void refuse_known_formats(const std::filesystem::path& path, std::string_view start) {
   constexpr std::pair<std::string_view, std::string_view> formats[] = {
@@ -52,7 +52,7 @@ LineReader::LineReader(const std::filesystem::path& path, int64_t line_limit)
 
 bool LineReader::read_raw() {
   const size_t kept = raw_.size();
-  raw_.resize(kept + block_bytes);
+  raw_.resize(kept + kBlockBytes);
   const int64_t count = file_.read(std::as_writable_bytes(std::span(raw_)).subspan(kept));
   raw_.resize(kept + count);
   return count > 0;
@@ -125,7 +125,7 @@ std::optional<std::string_view> LineReader::next() {
   }
   // On any line, since joining files leaves their marks inside.
   std::string_view line = line_;
-  while (line.starts_with(utf8_mark)) line.remove_prefix(utf8_mark.size());
+  while (line.starts_with(kUtf8Mark)) line.remove_prefix(kUtf8Mark.size());
   if (!ended && line.empty()) return std::nullopt;
   ++line_number_;
   check_line();

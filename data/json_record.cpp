@@ -60,7 +60,7 @@ std::vector<int32_t> read_ids(const json& list, std::string_view name, int64_t v
   ids.reserve(list.size());
   for (const json& id : list) {
     const bool known = id.is_number_unsigned() && std::cmp_less(id.get<uint64_t>(), vocab_size);
-    const bool masked = name == "labels" && !id.is_number_unsigned() && id == no_target;
+    const bool masked = name == "labels" && !id.is_number_unsigned() && id == kNoLabel;
     if (!known && !masked) {
       const std::string fault =
           id.is_number_integer()

@@ -22,7 +22,7 @@ struct Nesting {
       } else if (in_string) {
         if (c == '\\') ++at;
       } else if (c == '{' || c == '[') {
-        if (++depth > record_depth_limit) return at + 1;
+        if (++depth > kMostRecordDepth) return at + 1;
       } else if (c == '}' || c == ']') {
         if (--depth == 0) return at + 1;
       }
@@ -81,13 +81,13 @@ void JsonScanner::read_record() {
   Nesting nesting;
   while (true) {
     const size_t length = nesting.follow(rest_);
-    if (nesting.depth > record_depth_limit) {
+    if (nesting.depth > kMostRecordDepth) {
       refuse("{}: the record nests deeper than the limit of {} levels",
-             file_and_line(lines_.path(), record_line_), record_depth_limit);
+             file_and_line(lines_.path(), record_line_), kMostRecordDepth);
     }
-    if (record_.size() + length > record_size_limit) {
+    if (record_.size() + length > kMostRecordBytes) {
       refuse("{}: the record is larger than the limit of {}",
-             file_and_line(lines_.path(), record_line_), format_bytes(record_size_limit));
+             file_and_line(lines_.path(), record_line_), format_bytes(kMostRecordBytes));
     }
     record_ += rest_.substr(0, length);
     rest_.remove_prefix(length);

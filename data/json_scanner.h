@@ -9,8 +9,8 @@
 
 namespace lockstep {
 
-constexpr int64_t record_size_limit = int64_t{64} << 20;
-constexpr int64_t record_depth_limit = 64;
+constexpr int64_t kMostRecordBytes = int64_t{64} << 20;
+constexpr int64_t kMostRecordDepth = 64;
 
 // Cuts JSON Lines, or a JSON array, into the texts of its records, holding one at a time. It only
 // follows brackets and strings: parsing finds the other faults.

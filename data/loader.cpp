@@ -11,15 +11,15 @@
 namespace lockstep {
 namespace {
 
-constexpr size_t prefetched_steps = 2;
+constexpr size_t kPrefetchedSteps = 2;
 
 BatchLayout checked_layout(const DataOptions& data, const LoaderOptions& options) {
   require(data.seq_len > 0 && options.global_batch > 0 && options.micro_batch > 0,
           "row length and batch sizes must be positive");
-  constexpr int64_t step_limit = std::numeric_limits<int32_t>::max();
-  if (options.global_batch > step_limit / data.seq_len) {
+  constexpr int64_t kMostInputs = std::numeric_limits<int32_t>::max();
+  if (options.global_batch > kMostInputs / data.seq_len) {
     refuse("train.global_batch {} times data.seq_len {} passes the limit of {} inputs a step",
-           options.global_batch, data.seq_len, step_limit);
+           options.global_batch, data.seq_len, kMostInputs);
   }
   return {data.seq_len, options.micro_batch, options.rank, options.ranks};
 }
@@ -86,7 +86,7 @@ LoadedStep DataLoader::next() {
   if (!state.prefetcher) {
     state.prefetcher.emplace(
         [&state, ahead = state.stream]() mutable { return state.prepare(ahead); },
-        prefetched_steps);
+        kPrefetchedSteps);
   }
   State::Prepared prepared = state.prefetcher->next();
   state.stream = std::move(prepared.stream_after);

@@ -14,7 +14,7 @@ namespace {
 
 using nlohmann::json;
 
-constexpr int version = 1;
+constexpr int kVersion = 1;
 
 // Keys are stored as text, since many JSON readers round 64-bit numbers.
 std::optional<uint64_t> read_key(const json& stored) {
@@ -28,9 +28,9 @@ std::optional<uint64_t> read_key(const json& stored) {
 }
 
 Position read_position(const json& stored) {
-  if (stored.at("version") != version) {
+  if (stored.at("version") != kVersion) {
     refuse("the data position has version {}, and this Lockstep reads version {}; use a newer one",
-           stored.at("version").dump(), version);
+           stored.at("version").dump(), kVersion);
   }
   Position position{.epoch = stored.at("epoch")};
   for (const json& cursor : stored.at("sources")) {
@@ -68,7 +68,7 @@ std::string position_to_json(const Position& position) {
     waiting.push_back(std::array{source, document, offset});
   }
   return json{
-      {"version", version}, {"epoch", position.epoch}, {"sources", sources}, {"waiting", waiting}}
+      {"version", kVersion}, {"epoch", position.epoch}, {"sources", sources}, {"waiting", waiting}}
       .dump();
 }
 

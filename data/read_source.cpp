@@ -18,7 +18,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int64_t line_limit = int64_t{256} << 20;
+constexpr int64_t kMostLineBytes = int64_t{256} << 20;
 
 bool has_extension(const fs::path& file, std::initializer_list<std::string_view> extensions) {
   std::string extension = file.extension().string();
@@ -27,7 +27,7 @@ bool has_extension(const fs::path& file, std::initializer_list<std::string_view>
 }
 
 bool opens_with_record(const fs::path& file) {
-  LineReader lines(file, line_limit);
+  LineReader lines(file, kMostLineBytes);
   while (const auto line = lines.next()) {
     if (!line->empty()) return is_json_object(*line);
   }
@@ -57,7 +57,7 @@ class SourceReader {
     origin_.file = file;
     source_.begin_file(file);
     const int64_t documents_before = source_.documents();
-    LineReader lines(file, line_limit);
+    LineReader lines(file, kMostLineBytes);
     const bool named_json = has_extension(file, {".jsonl", ".json", ".ndjson"});
     const bool looks_like_json = !named_json && opens_with_record(file);
     if (named_json || (looks_like_json && !has_extension(file, {".txt"}))) {

@@ -12,7 +12,7 @@ namespace lockstep {
 namespace {
 
 // How many documents `whole` chooses among.
-constexpr int64_t whole_window = 256;
+constexpr int64_t kWholeWindow = 256;
 
 uint64_t epoch_key(uint64_t seed, std::string_view purpose, int64_t epoch) {
   return random_bits(named_key(seed, purpose), epoch);
@@ -145,7 +145,7 @@ Row RowStream::next_split_row() {
 
 // The longest waiting document that fits; but the oldest goes first if there is room for both.
 std::optional<size_t> RowStream::choose_whole(int64_t room) {
-  fill_window(whole_window);
+  fill_window(kWholeWindow);
   int64_t longest = 0;
   for (const int64_t length : lengths_) longest = std::max(longest, length <= room ? length : 0);
   if (longest == 0) return std::nullopt;

@@ -9,7 +9,7 @@
 
 namespace lockstep {
 
-constexpr int32_t no_target = -100;
+constexpr int32_t kNoLabel = -100;
 
 struct Origin {
   std::filesystem::path file;

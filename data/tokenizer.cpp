@@ -22,23 +22,23 @@ class ByteTokenizer final : public Tokenizer {
   }
 
   std::optional<std::string> spelling(int32_t id) const override {
-    if (id == end_id) return std::string(end_spelling);
-    if (id < 0 || id > end_id) return std::nullopt;
+    if (id == kEndId) return std::string(kEndSpelling);
+    if (id < 0 || id > kEndId) return std::nullopt;
     return std::string(1, static_cast<char>(id));
   }
 
  private:
-  static constexpr int32_t end_id = 256;
-  static constexpr std::string_view end_spelling = "<|endoftext|>";
+  static constexpr int32_t kEndId = 256;
+  static constexpr std::string_view kEndSpelling = "<|endoftext|>";
 
   static int32_t id_of(std::string_view token, std::string_view key) {
-    if (token == end_spelling) return end_id;
+    if (token == kEndSpelling) return kEndId;
     if (token.size() == 1) return static_cast<uint8_t>(token[0]);
     refuse("{} \"{}\" is not a token of the bytes tokenizer, which has single bytes and {}", key,
-           printable(token), end_spelling);
+           printable(token), kEndSpelling);
   }
 
-  Vocabulary vocabulary_{.size = end_id + 1, .eos_id = end_id};
+  Vocabulary vocabulary_{.size = kEndId + 1, .eos_id = kEndId};
 };
 
 }  // namespace

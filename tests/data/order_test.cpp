@@ -9,7 +9,7 @@
 namespace lockstep::testing {
 namespace {
 
-constexpr Packing packings[] = {Packing::split, Packing::whole, Packing::none};
+constexpr Packing kPackings[] = {Packing::split, Packing::whole, Packing::none};
 
 class Dice {
  public:
@@ -41,7 +41,7 @@ Corpus random_corpus(Dice& dice) {
 
 RowRules random_rules(Dice& dice) {
   return {.seq_len = dice.between(1, 32),
-          .packing = packings[dice.between(0, 2)],
+          .packing = kPackings[dice.between(0, 2)],
           .overlong = static_cast<Overlong>(dice.between(0, 2)),
           .shuffle = dice.between(0, 3) > 0,
           .seed = static_cast<uint64_t>(dice.between(0, 1000)),
@@ -256,7 +256,7 @@ TEST(StoredOrder, RowsNeverChange) {
   EXPECT_EQ(permuted(1, int64_t{5} << 32, 12345), 18313402983);
   const Corpus corpus = golden_corpus();
   std::vector<uint64_t> digests;
-  for (const Packing packing : packings) {
+  for (const Packing packing : kPackings) {
     for (const auto epochs : {std::optional<int64_t>(), std::optional<int64_t>(2)}) {
       RowStream stream(corpus, {32, packing, Overlong::split, true, 42, epochs});
       uint64_t digest = 0;

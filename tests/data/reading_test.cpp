@@ -174,7 +174,7 @@ TEST_F(Reading, BrokenArraysAreRefusedWithTheirLine) {
 }
 
 TEST_F(Reading, RefusesARecordPastTheSizeLimit) {
-  EXPECT_THAT(refusal("{\"text\": \"" + std::string(record_size_limit, 'a') + "\"}"),
+  EXPECT_THAT(refusal("{\"text\": \"" + std::string(kMostRecordBytes, 'a') + "\"}"),
               HasSubstr("a.jsonl:1: the record is larger than the limit of 64.0 MiB"));
 }
 
