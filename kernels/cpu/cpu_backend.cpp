@@ -10,7 +10,8 @@
 #include "core/exact_sum.h"
 #include "kernels/cpu/attention.h"
 #include "kernels/cpu/cpu_device.h"
-#include "kernels/cpu/matmul.h"
+#include "kernels/cpu/library_matmul.h"
+#include "kernels/cpu/packed_matmul.h"
 #include "kernels/cpu/peak_rate.h"
 
 namespace lockstep::cpu {
@@ -22,10 +23,6 @@ constexpr int64_t kGainBlockRows = 32;
 constexpr int64_t kLeastSumCols = 64;
 constexpr int64_t kMostSumCols = 4096;
 
-View whole_row(const View& view, int64_t row) {
-  return block_of(view, {row, row + 1}, {0, view.cols});
-}
-
 // Shares each kernel out among the threads; the arithmetic is in simd/.
 class CpuKernels final : public Kernels {
  public:
@@ -35,6 +32,8 @@ class CpuKernels final : public Kernels {
     if (args.out.size() == 0) return;
     if (args.a.size() == 0) {
       write_empty_product(args);
+    } else if (LibraryMatmul::is_faster(simd_.set, args.a.dtype)) {
+      library_.run(args);
     } else {
       packed_matmul(simd_, workers_, args);
     }
@@ -206,6 +205,7 @@ class CpuKernels final : public Kernels {
   Simd simd_;
   Workers workers_;
   TiledAttention attention_{simd_, workers_};
+  LibraryMatmul library_{simd_, workers_};
   Scratch gain_shares_;
 };
 
@@ -216,7 +216,9 @@ namespace lockstep {
 
 std::unique_ptr<Backend> make_cpu_backend(int threads, cpu::InstructionSet set) {
   require(threads > 0, "the CPU back end needs at least one thread, not {}", threads);
-  require(set <= cpu::best_instruction_set(), "this processor cannot run {}", cpu::name_of(set));
+  // Only oneDNN uses AMX, and it falls back by itself.
+  require(std::min(set, cpu::InstructionSet::avx512_bf16) <= cpu::best_instruction_set(),
+          "this processor cannot run {}", cpu::name_of(set));
   return std::make_unique<Backend>(cpu::make_device(threads),
                                    std::make_unique<cpu::CpuKernels>(threads, set));
 }

@@ -1,7 +1,10 @@
 #include "kernels/cpu/simd/layer_kernels.h"
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
+#include <tuple>
+#include <utility>
 
 #include "core/random.h"
 #include "kernels/cpu/simd/dispatch.h"
@@ -172,23 +175,40 @@ int64_t target_column(const LogitChunk& chunk, int64_t row) {
   return column >= 0 && column < chunk.logits.cols ? column : -1;
 }
 
+// The largest logit, and the sum of exp(logit - largest). Going by blocks reads memory only once,
+// and keeps small terms from vanishing against the sum of a large vocabulary.
+std::pair<float, float> largest_and_sum(Row logits, int64_t count) {
+  constexpr int64_t kBlock = 64 * kLanes;
+  const int64_t size = size_of(logits.dtype);
+  float largest = std::numeric_limits<float>::lowest();
+  double total = 0;
+  for (int64_t first = 0; first < count; first += kBlock) {
+    const Row block = {logits.data + first * size, logits.dtype};
+    const int64_t length = std::min(kBlock, count - first);
+    Floats peaks = splat(largest);
+    for_each_part(length, [&](Part part) LOCKSTEP_LAMBDA {
+      peaks = hn::Max(peaks, load_logits(block, part));
+    });
+    const float peak = hn::GetLane(hn::MaxOfLanes(kFloat, peaks));
+    if (peak != largest) total *= std::exp(largest - peak);
+    largest = peak;
+    Floats sum = splat(0);
+    for_each_part(length, [&](Part part) LOCKSTEP_LAMBDA {
+      __builtin_prefetch(block.data + (part.first + 2 * kBlock) * size);
+      sum = hn::Add(sum, exponential(hn::Sub(load_logits(block, part), splat(peak))));
+    });
+    total += sum_of_lanes(sum);
+  }
+  return {largest, static_cast<float>(total)};
+}
+
 void logit_statistics(const LogitChunk& chunk, Range rows) {
   for (int64_t t = rows.first; t < rows.end; ++t) {
     float* statistics = chunk.statistics.as<float>() + t * chunk.statistics.stride;
     std::fill_n(statistics, 3, 0.0F);
     if (chunk.targets.as<int32_t>()[t] == kNoTarget) continue;
     const Row logits = row_of(chunk.logits, t);
-    Floats largest = splat(std::numeric_limits<float>::lowest());
-    for_each_part(chunk.logits.cols, [&](Part part) LOCKSTEP_LAMBDA {
-      largest = hn::Max(largest, load_logits(logits, part));
-    });
-    largest = splat(hn::GetLane(hn::MaxOfLanes(kFloat, largest)));
-    Floats sum = splat(0);
-    for_each_part(chunk.logits.cols, [&](Part part) LOCKSTEP_LAMBDA {
-      sum = hn::Add(sum, exponential(hn::Sub(load_logits(logits, part), largest)));
-    });
-    statistics[0] = hn::GetLane(largest);
-    statistics[1] = sum_of_lanes(sum);
+    std::tie(statistics[0], statistics[1]) = largest_and_sum(logits, chunk.logits.cols);
     const int64_t column = target_column(chunk, t);
     if (column >= 0) statistics[2] = hn::GetLane(load(logits, {column, 1}));
   }

@@ -1,4 +1,4 @@
-#include "kernels/cpu/matmul.h"
+#include "kernels/cpu/packed_matmul.h"
 
 #include <unistd.h>
 
@@ -17,17 +17,14 @@ constexpr int64_t kStripRows = 48;
 constexpr int64_t kMostTileRows = 22 * kStripRows;
 // Packing a row or a column of a tile takes about as long as multiplying this many more.
 constexpr int64_t kPackingCost = 16;
+// Fewer multiplications than this are not worth waking a thread for.
+constexpr int64_t kLeastProducts = int64_t{1} << 19;
 
 // How many words of packed `b` stay in the L2 cache beside the `a` and output that pass through.
 int64_t cached_words() {
   static const int64_t bytes =
       std::clamp<int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE), 1 << 19, 1 << 21);
   return bytes * 2 / 3 / size_of(DType::fp32);
-}
-
-// Some of an operand, whose rows or columns run along the depth.
-View slice(const View& operand, bool rows_are_depth, Range across, Range depth) {
-  return rows_are_depth ? block_of(operand, depth, across) : block_of(operand, across, depth);
 }
 
 class PackedMatmul {
@@ -40,7 +37,8 @@ class PackedMatmul {
         depth_{0, args.transpose_a ? args.a.rows : args.a.cols} {
     const int64_t words = ceil_div(depth_.end, per_word_);
     pass_words_ = round_up(ceil_div(words, ceil_div(words, kMostDepth)), kWidestVector);
-    choose_tiles(threads);
+    const int64_t worthwhile = args.out.size() / ceil_div(kLeastProducts, depth_.end);
+    choose_tiles(std::clamp<int64_t>(worthwhile, 1, threads));
   }
 
   int64_t tiles() const { return row_tiles() * ceil_div(args_.out.cols, tile_cols_); }
@@ -77,7 +75,7 @@ class PackedMatmul {
 
   // Large tiles pack less, and small ones share out better: take what the busiest thread ends
   // first.
-  void choose_tiles(int threads) {
+  void choose_tiles(int64_t threads) {
     const int64_t panel = simd_.tile.panel_cols;
     const int64_t panels = ceil_div(args_.out.cols, panel);
     const int64_t fewest_across = ceil_div(panels, cached_words() / pass_words_ / panel);
@@ -107,7 +105,8 @@ class PackedMatmul {
     for (int64_t first = depth.first; first < depth.end; first += step) {
       float* to = packed + (first - depth.first) / per_word_ * panel;
       for (int64_t col = cols.first; col < cols.end; col += panel) {
-        pack(slice(args_.b, rows_are_depth, cols.piece(col, panel), depth.piece(first, step)),
+        pack(operand_block(args_.b, rows_are_depth, cols.piece(col, panel),
+                           depth.piece(first, step)),
              pairing(rows_are_depth), to + (col - cols.first) * pass_words_, panel);
       }
     }
@@ -115,7 +114,7 @@ class PackedMatmul {
 
   // The strip as rows of words: where it lies if it already has that form, else in `packed`.
   View words_of_a(Range strip, Range depth, float* packed) const {
-    const View part = slice(args_.a, args_.transpose_a, strip, depth);
+    const View part = operand_block(args_.a, args_.transpose_a, strip, depth);
     const int64_t words = ceil_div(depth.size(), per_word_);
     const bool whole_words =
         part.dtype == DType::fp32 || (paired_ && part.cols % 2 == 0 && part.stride % 2 == 0 &&
@@ -131,9 +130,9 @@ class PackedMatmul {
   Prefetch strip_after(Range rows, Range strip, Range depth) const {
     const bool last = strip.end == rows.end;
     if (last && depth.end == depth_.end) return {};
-    const View next =
-        slice(args_.a, args_.transpose_a, rows.piece(last ? rows.first : strip.end, kStripRows),
-              last ? pass_at(depth.end) : depth);
+    const View next = operand_block(args_.a, args_.transpose_a,
+                                    rows.piece(last ? rows.first : strip.end, kStripRows),
+                                    last ? pass_at(depth.end) : depth);
     const int64_t size = size_of(next.dtype);
     return {next.as<std::byte>(), next.rows, next.cols * size, next.stride * size};
   }
