@@ -1,0 +1,124 @@
+#include <bit>
+#include <cmath>
+
+#include "core/error.h"
+#include "core/exact_sum.h"
+#include "core/half.h"
+#include "tests/kernels/cases/cases.h"
+
+// Most of these kernels promise exact bits, so they are compared with scalar fp32 code.
+namespace lockstep {
+namespace {
+
+using reference::Matrix;
+
+struct ScalarMath {
+  static float constant(float value) { return value; }
+  static float mul(float a, float b) { return a * b; }
+  static float div(float a, float b) { return a / b; }
+  static float sqrt(float a) { return std::sqrt(a); }
+  static float fma(float a, float b, float c) { return std::fma(a, b, c); }
+};
+
+Matrix rounded(DType dtype, Matrix matrix) {
+  for (double& value : matrix.values) value = rounded_to(dtype, static_cast<float>(value));
+  return matrix;
+}
+
+void check_adamw(Trial& trial, int64_t count, bool has_working) {
+  constexpr AdamWStep kStep{0.37F, 0.9F, 0.1F, 0.95F, 0.05F, 2.1F, 1e-8F, 0.03F, 0.997F};
+  Operand master = trial.input(DType::fp32, 1, count, 0.05F);
+  const Operand gradient = trial.input(DType::fp32, 1, count);
+  Operand first = trial.input(DType::fp32, 1, count);
+  Matrix squares = trial.input(DType::fp32, 1, count).values;
+  for (double& value : squares.values) value *= value;
+  Operand second = trial.place(DType::fp32, squares);
+  const View working = has_working ? trial.output(trial.dtype(), 1, count) : View{};
+  trial.kernels().adamw({master, gradient, first, second, working}, kStep);
+  for (int64_t i = 0; i < count; ++i) {
+    const auto at = [i](const Operand& operand) {
+      return static_cast<float>(operand.values(0, i));
+    };
+    float state[] = {at(first), at(second), at(master)};
+    adamw_rule(ScalarMath{}, kStep, at(gradient), state[0], state[1], state[2]);
+    first.values(0, i) = state[0];
+    second.values(0, i) = state[1];
+    master.values(0, i) = state[2];
+  }
+  trial.expect("first moment", first, first.values, kExact);
+  trial.expect("second moment", second, second.values, kExact);
+  trial.expect("master", master, master.values, kExact);
+  if (working) trial.expect("working", working, rounded(working.dtype, master.values), kExact);
+}
+
+// The bins that `kernel` leaves after two calls, the second of which must add to the first.
+std::vector<int64_t> bins_after_two_calls(Trial& trial, const View& values,
+                                          void (Kernels::*kernel)(const View&, const View&)) {
+  const Tensor bins = trial.backend().allocator().zeros(DType::int64, 1, kExactSumBins);
+  (trial.kernels().*kernel)(values, bins);
+  (trial.kernels().*kernel)(values, bins);
+  std::vector<int64_t> found(kExactSumBins);
+  download_now(trial.backend().device(), bins, found.data());
+  return found;
+}
+
+void check_exact_sum(Trial& trial, int64_t blocks) {
+  const Operand values = trial.input(DType::fp32, 1, blocks * kNormBlock);
+  const View odd_count = values.view.flat_range(0, values.view.cols - 1);
+  const std::vector<int64_t> bins = bins_after_two_calls(trial, odd_count, &Kernels::exact_sum);
+  Matrix excess{1, kExactSumBins, {bins.begin(), bins.end()}};
+  for (int64_t i = 0; i < odd_count.cols; ++i) {
+    const ExactTerm term =
+        exact_term(std::bit_cast<uint32_t>(static_cast<float>(values.values(0, i))));
+    excess(0, term.bin) -= 2 * static_cast<double>(term.amount);
+  }
+  trial.expect("excess in the bins", excess, DType::fp32, {1, kExactSumBins}, kExact);
+
+  double squares = 0;
+  for (const double value : values.values.values) squares += 2 * value * value;
+  const double found =
+      exact_total(bins_after_two_calls(trial, values, &Kernels::exact_sum_squares));
+  trial.expect("sum of squares", {1, 1, {found}}, DType::fp32, {1, 1, {squares}}, {1e-6});
+}
+
+}  // namespace
+
+KernelCase adamw_case(int64_t count, bool working) {
+  return {fmt::format("adamw on {}", count),
+          [=](Trial& trial) { check_adamw(trial, count, working); }};
+}
+
+KernelCase cast_case(int64_t count) {
+  const auto body = [=](Trial& trial) {
+    const Operand from = trial.input(1, count, 100);
+    for (const DType dtype : {DType::fp32, DType::bf16, DType::fp16}) {
+      const View to = trial.output(dtype, 1, count);
+      trial.kernels().cast(from, to);
+      trial.expect(std::string(name_of(dtype)), to, rounded(dtype, from.values), kExact);
+    }
+  };
+  return {fmt::format("cast of {}", count), body};
+}
+
+KernelCase sum_rows_case(int64_t rows, int64_t cols, Write write) {
+  const auto body = [=](Trial& trial) {
+    const Operand terms = trial.input(rows, cols);
+    Operand total = write == Write::accumulate
+                        ? trial.input(DType::fp32, 1, cols)
+                        : Operand{trial.output(DType::fp32, 1, cols), {1, cols}};
+    trial.kernels().sum_rows(terms, total, write);
+    for (int64_t i = 0; i < rows * cols; ++i) {
+      double& sum = total.values(0, i % cols);
+      sum = static_cast<float>(sum) + static_cast<float>(terms.values.values[i]);
+    }
+    trial.expect("sum", total, total.values, kExact);
+  };
+  return {fmt::format("sum of {} rows of {}", rows, cols), body};
+}
+
+KernelCase exact_sum_case(int64_t blocks) {
+  return {fmt::format("exact sums of {} blocks", blocks),
+          [=](Trial& trial) { check_exact_sum(trial, blocks); }};
+}
+
+}  // namespace lockstep

@@ -1,0 +1,207 @@
+#include "tests/kernels/reference.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/random.h"
+
+namespace lockstep::reference {
+namespace {
+
+double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
+
+// One head of one token.
+struct Head {
+  int64_t token;
+  int64_t first;
+};
+
+double dot(const Matrix& a, Head in_a, const Matrix& b, Head in_b, int64_t size) {
+  double total = 0;
+  for (int64_t i = 0; i < size; ++i) {
+    total += a(in_a.token, in_a.first + i) * b(in_b.token, in_b.first + i);
+  }
+  return total;
+}
+
+void add_scaled(Matrix& to, Head in_to, double factor, const Matrix& from, Head in_from,
+                int64_t size) {
+  for (int64_t i = 0; i < size; ++i) {
+    to(in_to.token, in_to.first + i) += factor * from(in_from.token, in_from.first + i);
+  }
+}
+
+void attend(const AttentionInputs& in, int64_t token, int64_t head, Attended& result) {
+  const int64_t qk_size = in.q.cols / in.heads;
+  const int64_t v_size = in.v.cols / in.kv_heads;
+  const int64_t kv_head = head / (in.heads / in.kv_heads);
+  const Head query{token, head * qk_size};
+  const Head out{token, head * v_size};
+  const auto key = [&](int64_t behind) { return Head{token - behind, kv_head * qk_size}; };
+  const auto value = [&](int64_t behind) { return Head{token - behind, kv_head * v_size}; };
+  int64_t count = in.positions[token] + 1;
+  if (in.window > 0) count = std::min(count, in.window);
+
+  std::vector<double> weights(count);
+  for (int64_t i = 0; i < count; ++i) {
+    weights[i] = in.scale * dot(in.q, query, in.k, key(i), qk_size);
+  }
+  const double largest = *std::max_element(weights.begin(), weights.end());
+  double total = 0;
+  for (const double score : weights) total += std::exp(score - largest);
+  result.log_sum_exp(token, head) = largest + std::log(total);
+  for (int64_t i = 0; i < count; ++i) {
+    weights[i] = std::exp(weights[i] - largest) / total;
+    add_scaled(result.out, out, weights[i], in.v, value(i), v_size);
+  }
+
+  const double mean = dot(in.dout, out, result.out, out, v_size);
+  for (int64_t i = 0; i < count; ++i) {
+    const double dscore =
+        in.scale * weights[i] * (dot(in.dout, out, in.v, value(i), v_size) - mean);
+    add_scaled(result.dq, query, dscore, in.k, key(i), qk_size);
+    add_scaled(result.dk, key(i), dscore, in.q, query, qk_size);
+    add_scaled(result.dv, value(i), weights[i], in.dout, out, v_size);
+  }
+}
+
+// The matrix whose elements are element(row, col).
+template <typename Element>
+Matrix tabulate(int64_t rows, int64_t cols, const Element& element) {
+  Matrix result{rows, cols};
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t col = 0; col < cols; ++col) result(row, col) = element(row, col);
+  }
+  return result;
+}
+
+}  // namespace
+
+Matrix transposed(const Matrix& a) {
+  return tabulate(a.cols, a.rows, [&](int64_t i, int64_t j) { return a(j, i); });
+}
+
+Matrix product(const Matrix& a, const Matrix& b) {
+  Matrix result{a.rows, b.cols};
+  for (int64_t i = 0; i < a.rows; ++i) {
+    for (int64_t k = 0; k < a.cols; ++k) add_scaled(result, {i, 0}, a(i, k), b, {k, 0}, b.cols);
+  }
+  return result;
+}
+
+Matrix sum(Matrix a, const Matrix& b) {
+  if (b.values.empty()) return a;
+  for (size_t i = 0; i < a.values.size(); ++i) a.values[i] += b.values[i % b.values.size()];
+  return a;
+}
+
+Matrix gather_rows(const Matrix& table, const Ints& ids) {
+  return tabulate(std::ssize(ids), table.cols,
+                  [&](int64_t t, int64_t col) { return table(ids[t], col); });
+}
+
+Matrix scatter_add_rows(Matrix table, const Ints& ids, const Matrix& rows) {
+  for (int64_t t = 0; t < rows.rows; ++t)
+    add_scaled(table, {ids[t], 0}, 1, rows, {t, 0}, rows.cols);
+  return table;
+}
+
+Matrix dropped(Matrix x, const Dropout& dropout, const Ints& tokens) {
+  if (dropout.threshold == 0) return x;
+  return tabulate(x.rows, x.cols, [&](int64_t t, int64_t col) {
+    const uint32_t bits = column_bits(random_bits(dropout.key, tokens[t]), col);
+    return bits < dropout.threshold ? 0 : x(t, col) * dropout.keep_scale;
+  });
+}
+
+Normed rms_norm(const Matrix& x, const Matrix& gain, double epsilon) {
+  const Matrix inverse_rms = tabulate(x.rows, 1, [&](int64_t t, int64_t /*col*/) {
+    return 1 / std::sqrt(dot(x, {t, 0}, x, {t, 0}, x.cols) / static_cast<double>(x.cols) + epsilon);
+  });
+  const auto y = [&](int64_t t, int64_t c) { return x(t, c) * inverse_rms(t, 0) * gain(0, c); };
+  return {tabulate(x.rows, x.cols, y), inverse_rms};
+}
+
+NormGradients rms_norm_backward(const Matrix& x, const Matrix& gain, const Matrix& inverse_rms,
+                                const Matrix& dy) {
+  NormGradients result{{x.rows, x.cols}, {1, x.cols}};
+  for (int64_t t = 0; t < x.rows; ++t) {
+    const double r = inverse_rms(t, 0);
+    double dr = 0;
+    for (int64_t c = 0; c < x.cols; ++c) dr += dy(t, c) * gain(0, c) * x(t, c);
+    for (int64_t c = 0; c < x.cols; ++c) {
+      const double dr_by_dx = -r * r * r * x(t, c) / static_cast<double>(x.cols);
+      result.dx(t, c) = dy(t, c) * gain(0, c) * r + dr * dr_by_dx;
+      result.dgain(0, c) += dy(t, c) * x(t, c) * r;
+    }
+  }
+  return result;
+}
+
+Matrix rope(const Matrix& x, const Ints& positions, const Matrix& table, bool inverse) {
+  const int64_t half = table.cols / 2;
+  return tabulate(x.rows, x.cols, [&](int64_t t, int64_t col) {
+    const double cosine = table(positions[t], col % half);
+    const double sine = table(positions[t], half + col % half) * (inverse ? -1 : 1);
+    const double partner = col % table.cols < half ? -x(t, col + half) : x(t, col - half);
+    return x(t, col) * cosine + partner * sine;
+  });
+}
+
+Matrix swiglu(const Matrix& gate_up) {
+  const int64_t width = gate_up.cols / 2;
+  return tabulate(gate_up.rows, width, [&](int64_t t, int64_t col) {
+    return gate_up(t, col) * sigmoid(gate_up(t, col)) * gate_up(t, width + col);
+  });
+}
+
+Matrix swiglu_backward(const Matrix& gate_up, const Matrix& dy) {
+  return tabulate(gate_up.rows, gate_up.cols, [&](int64_t t, int64_t col) {
+    const double gate = gate_up(t, col % dy.cols);
+    const double s = sigmoid(gate);
+    if (col >= dy.cols) return dy(t, col - dy.cols) * gate * s;
+    return dy(t, col) * gate_up(t, dy.cols + col) * s * (1 + gate * (1 - s));
+  });
+}
+
+Attended attention(const AttentionInputs& in) {
+  const int64_t tokens = in.q.rows;
+  Attended result{{tokens, in.dout.cols},
+                  {tokens, in.heads},
+                  {tokens, in.q.cols},
+                  {tokens, in.k.cols},
+                  {tokens, in.v.cols}};
+  for (int64_t token = 0; token < tokens; ++token) {
+    for (int64_t head = 0; head < in.heads; ++head) attend(in, token, head, result);
+  }
+  return result;
+}
+
+Matrix logit_statistics(const Matrix& logits, const Ints& targets, int64_t first_id) {
+  Matrix result{logits.rows, 3};
+  for (int64_t t = 0; t < logits.rows; ++t) {
+    const auto row = logits.values.begin() + t * logits.cols;
+    result(t, 0) = *std::max_element(row, row + logits.cols);
+    for (int64_t col = 0; col < logits.cols; ++col) {
+      result(t, 1) += std::exp(logits(t, col) - result(t, 0));
+      if (first_id + col == targets[t]) result(t, 2) = logits(t, col);
+    }
+  }
+  return result;
+}
+
+Loss cross_entropy(const Matrix& logits, const Ints& targets, int64_t first_id,
+                   const Matrix& statistics, double gradient_scale) {
+  const auto loss = [&](int64_t t, int64_t /*col*/) {
+    if (targets[t] == kNoTarget) return 0.0;
+    return statistics(t, 0) + std::log(statistics(t, 1)) - statistics(t, 2);
+  };
+  const auto dlogit = [&](int64_t t, int64_t col) {
+    if (targets[t] == kNoTarget) return 0.0;
+    const double probability = std::exp(logits(t, col) - statistics(t, 0)) / statistics(t, 1);
+    return gradient_scale * (probability - (first_id + col == targets[t] ? 1 : 0));
+  };
+  return {tabulate(logits.rows, 1, loss), tabulate(logits.rows, logits.cols, dlogit)};
+}
+
+}  // namespace lockstep::reference

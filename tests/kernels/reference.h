@@ -1,0 +1,80 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "kernels/kernels.h"
+
+// What each kernel means, in double precision and with no thought for speed.
+namespace lockstep::reference {
+
+struct Matrix {
+  int64_t rows = 0;
+  int64_t cols = 0;
+  std::vector<double> values = std::vector<double>(rows * cols);
+
+  double& operator()(int64_t row, int64_t col) { return values[row * cols + col]; }
+  double operator()(int64_t row, int64_t col) const { return values[row * cols + col]; }
+};
+
+using Ints = std::vector<int32_t>;
+
+Matrix transposed(const Matrix& a);
+Matrix product(const Matrix& a, const Matrix& b);
+// `b` has a's shape, or is one row for every row of `a`, or is empty.
+Matrix sum(Matrix a, const Matrix& b);
+
+Matrix gather_rows(const Matrix& table, const Ints& ids);
+Matrix scatter_add_rows(Matrix table, const Ints& ids, const Matrix& rows);
+
+Matrix dropped(Matrix x, const Dropout& dropout, const Ints& tokens);
+
+struct Normed {
+  Matrix y;
+  Matrix inverse_rms;
+};
+Normed rms_norm(const Matrix& x, const Matrix& gain, double epsilon);
+
+struct NormGradients {
+  Matrix dx;
+  Matrix dgain;
+};
+NormGradients rms_norm_backward(const Matrix& x, const Matrix& gain, const Matrix& inverse_rms,
+                                const Matrix& dy);
+
+Matrix rope(const Matrix& x, const Ints& positions, const Matrix& table, bool inverse);
+
+Matrix swiglu(const Matrix& gate_up);
+Matrix swiglu_backward(const Matrix& gate_up, const Matrix& dy);
+
+struct AttentionInputs {
+  Matrix q;
+  Matrix k;
+  Matrix v;
+  Matrix dout;
+  int64_t heads = 0;
+  int64_t kv_heads = 0;
+  Ints positions;
+  double scale = 1;
+  int64_t window = 0;
+};
+struct Attended {
+  Matrix out;
+  Matrix log_sum_exp;
+  Matrix dq;
+  Matrix dk;
+  Matrix dv;
+};
+Attended attention(const AttentionInputs& in);
+
+// As LogitChunk::statistics.
+Matrix logit_statistics(const Matrix& logits, const Ints& targets, int64_t first_id);
+
+struct Loss {
+  Matrix losses;
+  Matrix dlogits;
+};
+Loss cross_entropy(const Matrix& logits, const Ints& targets, int64_t first_id,
+                   const Matrix& statistics, double gradient_scale);
+
+}  // namespace lockstep::reference
