@@ -19,6 +19,8 @@ foreach(folder core kernels autograd parallel optim model data train launch)
   add_subdirectory(${folder})
 endforeach()
 
+add_subdirectory(bench/kernels EXCLUDE_FROM_ALL)
+
 if(LOCKSTEP_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -1,0 +1,7 @@
+# Not in the default build: cmake --build build --target kernel_bench
+find_package(benchmark QUIET)
+if(benchmark_FOUND)
+  add_executable(kernel_bench kernel_bench.cpp)
+  target_link_libraries(kernel_bench PRIVATE lockstep_kernels lockstep_dnnl OpenMP::OpenMP_CXX
+                                             benchmark::benchmark)
+endif()
