@@ -35,7 +35,7 @@ ExitStatus dispatch(const std::vector<std::string>& words, World& world,
 }
 
 [[noreturn]] void abort_with(World& world, ExitStatus status, std::string_view cause) {
-  world.abort(static_cast<int>(status), "lockstep: error: " + printable(cause));
+  world.abort(static_cast<int>(status), cause);
   // Compilers do not trust [[noreturn]] on a virtual function.
   __builtin_unreachable();
 }
