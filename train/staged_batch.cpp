@@ -35,9 +35,13 @@ StagedBatch stage_batch(const MicroBatch& batch, int64_t capacity, Backend& back
   std::ranges::copy(batch.targets, host(kTargets));
   std::ranges::copy(batch.places, host(kPlaces));
 
-  // The filler is a document of its own with no targets, so it changes nothing.
+  // The filler makes documents of its own with no targets, so it changes nothing. None is longer
+  // than a real one, or its positions could pass the end of the RoPE table.
   std::vector<int32_t> lengths = batch.document_lengths;
-  if (tokens > real) lengths.push_back(narrow<int32_t>(tokens - real));
+  const int32_t longest = std::ranges::max(lengths);
+  for (auto left = narrow<int32_t>(tokens - real); left > 0; left -= longest) {
+    lengths.push_back(std::min(left, longest));
+  }
   int32_t* offset = host(kOffsets);
   for (const int32_t length : lengths) {
     std::iota(host(kPositions) + *offset, host(kPositions) + *offset + length, 0);
@@ -53,7 +57,7 @@ StagedBatch stage_batch(const MicroBatch& batch, int64_t capacity, Backend& back
   staged.inputs = {.ids = on_device(kIds, tokens),
                    .order = on_device(kOrder, tokens),
                    .documents = {on_device(kOffsets, std::ssize(lengths) + 1),
-                                 on_device(kPositions, tokens), std::ranges::max(lengths)},
+                                 on_device(kPositions, tokens), longest},
                    .dropout = {.tokens = on_device(kPlaces, tokens)},
                    .loss = {on_device(kTargets, tokens), staged.losses}};
   return staged;
