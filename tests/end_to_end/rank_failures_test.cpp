@@ -30,6 +30,7 @@ class RankFailures : public ::testing::Test {
     const JobResult result = project_.try_train("run", settings, {.ranks = 3});
     EXPECT_EQ(result.status, status) << result.err;
     EXPECT_EQ(count_occurrences(result.err, cause), 1) << result.err;
+    EXPECT_EQ(count_occurrences(result.err, "lockstep: error:"), 1) << result.err;
     EXPECT_EQ(result.out, "");
   }
 
@@ -58,15 +59,10 @@ TEST_F(RankFailures, ABadRecordIsReportedOnce) {
   expect_said_once({{"data.train", data}}, 2, "broken.jsonl");
 }
 
-// Only the first rank writes it.
+// Only the first rank looks, so the others are left waiting for it.
 TEST_F(RankFailures, AnErrorOfOneRankIsReportedOnce) {
-  project_.folder().write("run/summary.json/in the way", "");
-  const JobResult result = project_.try_train("run", {}, {.ranks = 3});
-  EXPECT_NE(result.status, 0);
-  EXPECT_EQ(
-      count_occurrences(result.err, "Is a directory") + count_occurrences(result.err, "not empty"),
-      1)
-      << result.err;
+  project_.folder().write("run/summary.json", "{}");
+  expect_said_once({}, 2, "choose another run.dir");
 }
 
 TEST(PinnedRank, NamesTheFlagThatFreesIt) {
