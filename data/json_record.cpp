@@ -1,6 +1,7 @@
 #include "data/json_record.h"
 
 #include <algorithm>
+#include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "core/error.h"
@@ -59,17 +60,18 @@ std::vector<int32_t> read_ids(const json& list, std::string_view name, int64_t v
   std::vector<int32_t> ids;
   ids.reserve(list.size());
   for (const json& id : list) {
-    const bool known = id.is_number_unsigned() && std::cmp_less(id.get<uint64_t>(), vocab_size);
-    const bool masked = name == "labels" && !id.is_number_unsigned() && id == kNoLabel;
-    if (!known && !masked) {
+    // Table exports write 7 as 7.0. A double holds every id exactly.
+    const double value = id.is_number() ? id.get<double>() : NAN;
+    const bool whole = value == std::trunc(value);
+    const bool known = whole && value >= 0 && value < static_cast<double>(vocab_size);
+    if (!known && !(value == kNoLabel && name == "labels")) {
       const std::string fault =
-          id.is_number_integer()
-              ? fmt::format("outside the model's vocabulary of {} (model.vocab_size)", vocab_size)
-              : "not a whole number";
+          whole ? fmt::format("outside the model's vocabulary of {} (model.vocab_size)", vocab_size)
+                : "not a whole number";
       refuse_at(origin, fmt::format("\"{}\"[{}] is {}, which is {}", name, ids.size(),
                                     shortened(id.dump(), 40), fault));
     }
-    ids.push_back(id.get<int32_t>());
+    ids.push_back(static_cast<int32_t>(value));
   }
   return ids;
 }

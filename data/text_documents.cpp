@@ -8,9 +8,13 @@
 namespace lockstep {
 namespace {
 
-bool is_blank(std::string_view text) {
-  return text.find_first_not_of(" \t\n") == std::string_view::npos;
+constexpr std::string_view kSpace = " \t\n";
+
+std::string_view without_trailing_space(std::string_view text) {
+  return text.substr(0, text.find_last_not_of(kSpace) + 1);
 }
+
+bool is_blank(std::string_view text) { return without_trailing_space(text).empty(); }
 
 // What to look for in text whose lines all end in LF.
 std::string search_text(std::string separator) {
@@ -25,22 +29,26 @@ std::string search_text(std::string separator) {
 
 void use_trimmed(int64_t line, std::string_view text, const UseText& use) {
   if (is_blank(text)) return;
-  const size_t first = text.find_first_not_of('\n');
-  const size_t last = text.find_last_not_of('\n');
-  use(line + static_cast<int64_t>(first), text.substr(first, last + 1 - first));
+  const size_t first = text.rfind('\n', text.find_first_not_of(kSpace)) + 1;
+  const std::string_view through_last_line =
+      text.substr(0, text.find('\n', text.find_last_not_of(kSpace)));
+  use(line + std::ranges::count(text.substr(0, first), '\n'), through_last_line.substr(first));
 }
 
 int64_t read_separated(LineReader& lines, const std::string& separator, const UseText& use) {
+  const bool is_line = separator.size() > 1 && separator[0] == '\n' && separator.back() == '\n';
   // Two separator lines in a row share the line end between them.
-  const bool shares_end = separator.size() > 1 && separator[0] == '\n' && separator.back() == '\n';
-  const size_t stride = separator.size() - (shares_end ? 1 : 0);
+  const size_t stride = separator.size() - (is_line ? 1 : 0);
   // The end of a line 0 lets a separator line open the file.
   std::string text = "\n";
   int64_t first_line = 0;
   int64_t separators = 0;
   while (const auto line = lines.next()) {
     const size_t searched = text.size() - std::min(text.size(), separator.size() - 1);
-    text.append(*line) += '\n';
+    // Nobody can see the spaces that end a separator line.
+    const std::string_view bare = without_trailing_space(*line);
+    const bool is_separator = is_line && separator.compare(1, separator.size() - 2, bare) == 0;
+    text.append(is_separator ? bare : *line) += '\n';
     size_t start = 0;
     for (size_t at = text.find(separator, searched); at != std::string::npos;
          at = text.find(separator, start)) {

@@ -15,7 +15,7 @@ using UseText = std::function<void(int64_t line, std::string_view text)>;
 // Passes on each document of a text file that is not blank, with its first line, and returns how
 // many separators it met. Without a separator the file is one document, its last line ended like
 // the others. A separator of one punctuation mark, once or repeated ("%", "---"), counts only alone
-// on its line; any other counts anywhere. Separated documents lose the line ends at their two ends.
+// on its line; any other counts anywhere. Separated documents begin and end at a line with text.
 int64_t read_text_documents(LineReader& lines, const std::optional<std::string>& separator,
                             const UseText& use);
 

@@ -77,6 +77,11 @@ TEST_F(Reading, OtherSeparatorsCountAnywhere) {
               ElementsAre("1:a$", "1:b$", "3:c$"));
 }
 
+TEST_F(Reading, UnseenSpacesDoNotHideASeparatorLine) {
+  EXPECT_THAT(separated("%", "a \n% \t\n \n b\n  \n"), ElementsAre("1:a $", "4: b$"));
+  EXPECT_THAT(separated("\n\n", "a\n \nb\n"), ElementsAre("1:a$", "3:b$"));
+}
+
 TEST_F(Reading, SaysWhenTheSeparatorNeverOccurs) {
   EXPECT_THAT(separated("\\n\\n", "a\n\nb\n"), ElementsAre("1:a\n\nb$"));
   EXPECT_THAT(notices, ContainsRegex("data.separator never occurs.*double quotes"));
@@ -110,7 +115,7 @@ TEST_F(Reading, TextThatSpellsTheEndTokenStaysText) {
 TEST_F(Reading, IdsAreTakenAsTheyAreWithAnyTokenizer) {
   options.tokenizer = "/model/tokenizer.json";
   const Source source = read("a.jsonl", R"({"input_ids": [1, 256, 2]}
-{"input_ids": [3, 4, 5], "labels": [3, -100, 9], "attention_mask": [1, 1, 1]}
+{"input_ids": [3, 4, 5], "labels": [3, -100.0, 9.0], "attention_mask": [1, 1, 1]}
 {"input_ids": [6, 7], "labels": null})");
   ASSERT_EQ(source.documents(), 3);
   const auto targets = [&](int64_t document) {
