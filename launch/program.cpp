@@ -1,6 +1,7 @@
 #include "launch/program.h"
 
 #include <cerrno>
+#include <csignal>
 #include <cstdio>
 #include <new>
 #include <system_error>
@@ -45,6 +46,8 @@ ExitStatus dispatch(const std::vector<std::string>& words, World& world,
 int run_program(const std::vector<std::string>& words, World& world,
                 std::chrono::steady_clock::time_point launched) {
   try {
+    // A write past `ulimit -f` then fails with a message, as on a full disk.
+    require(std::signal(SIGXFSZ, SIG_IGN) != SIG_ERR, "cannot ignore SIGXFSZ");
     const ExitStatus status = dispatch(words, world, launched);
     if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) {
       fail("cannot write to standard output: {}", std::generic_category().message(errno));

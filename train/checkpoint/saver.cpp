@@ -13,10 +13,6 @@ bool is_ready(const std::future<T>& work) {
   return work.wait_for(std::chrono::seconds(0)) != std::future_status::timeout;
 }
 
-double seconds_since(std::chrono::steady_clock::time_point start) {
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-}
-
 }  // namespace
 
 Saver::Saver(RunFolder& folder, const CheckpointOptions& options, World& world, Device& device,
@@ -46,9 +42,10 @@ Saver::Saver(RunFolder& folder, const CheckpointOptions& options, World& world, 
 Saver::~Saver() { cancelled_ = true; }
 
 void Saver::save_in_background(Manifest manifest) {
+  const Clock::time_point asked = Clock::now();
   open(std::move(manifest));
   const float* staged = copy_to_staging();
-  held_seconds_ = seconds_since(began_);
+  held_seconds_ = seconds_since(asked);
   writing_ = std::async(std::launch::async, [this, staged] {
     return write([&](size_t part, int64_t start, int64_t count) {
       require(!cancelled_, "the job is ending");

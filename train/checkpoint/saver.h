@@ -1,11 +1,11 @@
 #pragma once
 
 #include <atomic>
-#include <chrono>
 #include <future>
 #include <memory>
 #include <vector>
 
+#include "core/clock.h"
 #include "core/device.h"
 #include "parallel/world.h"
 #include "train/checkpoint/catalog.h"
@@ -38,8 +38,6 @@ class Saver {
   double last_seconds() const { return last_seconds_; }
 
  private:
-  using Clock = std::chrono::steady_clock;
-
   struct Written {
     Shard shard;
     double seconds = 0;
