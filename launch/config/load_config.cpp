@@ -15,6 +15,13 @@ namespace {
 
 namespace fs = std::filesystem;
 
+// Read like a value of run.dir that `source` holds.
+fs::path run_dir_at(const fs::path& folder, const fs::path& source) {
+  const YamlValue name{.kind = YamlValue::Kind::scalar, .text = folder};
+  const Locate locate = [&](int64_t) { return source.string(); };
+  return Setting{"run.dir", name, locate, fs::current_path()}.path();
+}
+
 UserSettings read_settings(const fs::path& file_or_run, std::span<const std::string> overrides) {
   std::error_code reading_reports_it;
   if (!fs::is_directory(file_or_run, reading_reports_it)) return {file_or_run, overrides};
@@ -22,7 +29,8 @@ UserSettings read_settings(const fs::path& file_or_run, std::span<const std::str
     refuse("{} is a folder without a {}, so neither a config nor a run", file_or_run.string(),
            kRunConfig);
   }
-  std::vector<std::string> here = {"run.dir=" + json_string(file_or_run.string())};
+  const fs::path folder = run_dir_at(file_or_run, file_or_run);
+  std::vector<std::string> here = {"run.dir=" + json_string(folder.string())};
   here.insert(here.end(), overrides.begin(), overrides.end());
   return {file_or_run / kRunConfig, here};
 }
@@ -113,11 +121,7 @@ void spell_out(Config& config) {
 Config load_config(const fs::path& file_or_run, std::span<const std::string> overrides) {
   const UserSettings settings = read_settings(file_or_run, overrides);
   Config config = settings.to_config();
-  if (config.run.dir.empty()) {
-    const YamlValue name{.kind = YamlValue::Kind::scalar, .text = "runs" / file_or_run.stem()};
-    const Locate locate = [&](int64_t) { return file_or_run.string(); };
-    config.run.dir = Setting{"run.dir", name, locate, fs::current_path()}.path();
-  }
+  if (config.run.dir.empty()) config.run.dir = run_dir_at("runs" / file_or_run.stem(), file_or_run);
   resolve_model(config, settings);
   check_batches(config, settings);
   check_training(config, settings);

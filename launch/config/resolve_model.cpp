@@ -6,6 +6,7 @@
 #include "core/error.h"
 #include "core/integers.h"
 #include "data/tokenizer.h"
+#include "model/hub/model_folder.h"
 #include "model/hub/shape_fields.h"
 #include "train/checkpoint/stored_model.h"
 
@@ -38,6 +39,7 @@ std::string key_of(std::string_view field) { return "model." + std::string(field
 std::string tokenizer_of(const fs::path& model) {
   const std::optional<fs::path> origin = stored_model_origin(model);
   if (!origin) return "bytes";
+  if (!is_there(*origin)) return *origin / "tokenizer.json";
   // The older forms too, so that their model is never silently fed bytes.
   for (const char* name : {"tokenizer.json", "tokenizer.model", "vocab.json"}) {
     if (is_there(*origin / name)) return *origin / name;
@@ -48,12 +50,14 @@ std::string tokenizer_of(const fs::path& model) {
 std::optional<Inheritance> find_inheritance(const Config& config, const UserSettings& settings) {
   const auto& start = config.run.fork_from ? config.run.fork_from : config.model.init_from;
   if (!start) return std::nullopt;
-  if (is_there(*start))
+  try {
     return Inheritance{*start, stored_model_shape(*start), tokenizer_of(*start)};
-  if (!has_begun(config.run)) {
-    settings.refuse_key(
-        config.run.fork_from ? "run.fork_from" : "model.init_from",
-        fmt::format("is {}, which does not exist; it must be a local folder", start->string()));
+  } catch (const InputError& error) {
+    // A folder that is still a model is judged as one, since its weights may yet be read.
+    if (!has_begun(config.run) || is_model_folder(*start)) {
+      settings.refuse_key(config.run.fork_from ? "run.fork_from" : "model.init_from",
+                          fmt::format("cannot be used: {}", error.what()));
+    }
   }
   // A run outlives the model that it started from, and knows what it took over.
   const fs::path record = config.run.dir / kRunConfig;

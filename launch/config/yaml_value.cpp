@@ -11,6 +11,7 @@
 #include <map>
 #include <optional>
 #include <sstream>
+#include <string_view>
 #include <utility>
 
 #include "core/error.h"
@@ -160,6 +161,16 @@ class TreeBuilder final : public YAML::EventHandler {
   YamlValue root_;
 };
 
+// Text copied from a web page or a chat.
+void check_for_pasting(std::string_view line, const Locate& locate, int64_t number) {
+  if (line.starts_with("```")) refuse("{}: remove the Markdown fence (```)", locate(number));
+  const std::string_view unquoted = line.substr(0, line.find_first_of("\"'#"));
+  if (unquoted.starts_with("\u00A0") || unquoted.starts_with("-\u00A0") ||
+      unquoted.find(":\u00A0") != std::string_view::npos) {
+    refuse("{}: the line has a no-break space where YAML needs a plain one", locate(number));
+  }
+}
+
 // What the library would misread, or take long to refuse.
 void check_lines(const std::string& text, const Locate& locate) {
   std::istringstream lines(text);
@@ -172,8 +183,9 @@ void check_lines(const std::string& text, const Locate& locate) {
     if (open_brackets == 0 && line.find('\t') < first) {
       refuse("{}: the line is indented with a tab; YAML allows only spaces", locate(number));
     }
+    check_for_pasting(std::string_view(line).substr(first), locate, number);
     for (const char letter : line) {
-      if (letter >= 0 && letter < ' ' && letter != '\t') {
+      if (static_cast<uint8_t>(letter) < ' ' && letter != '\t') {
         refuse("{}: the line holds a control character", locate(number));
       }
       if (letter == '[' || letter == '{') ++open_brackets;
@@ -187,6 +199,7 @@ void check_lines(const std::string& text, const Locate& locate) {
 
 std::string explain(const std::string& complaint) {
   if (complaint == YAML::ErrorMsg::EOF_IN_SCALAR) return "a quote is opened and never closed";
+  if (complaint == YAML::ErrorMsg::UNKNOWN_TOKEN) return "quote a value that begins with %, @ or `";
   if (complaint == YAML::ErrorMsg::UNKNOWN_ANCHOR) {
     return "* begins an alias, and no anchor has that name; quote a glob that begins with *";
   }

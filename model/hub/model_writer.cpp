@@ -155,6 +155,13 @@ void copy_companions(const fs::path& origin, const fs::path& folder) {
   }
 }
 
+// A model trained on ready-made ids may be smaller than the run's unused tokenizer.
+TokenFacts within_vocabulary(TokenFacts tokens, int64_t vocab_size) {
+  if (tokens.bos_id >= vocab_size) tokens.bos_id.reset();
+  std::erase_if(tokens.eos_ids, [&](int64_t id) { return id >= vocab_size; });
+  return tokens;
+}
+
 fs::path without_links(const fs::path& folder) {
   const fs::path path = fs::weakly_canonical(fs::absolute(folder));
   return path.has_filename() ? path : path.parent_path();
@@ -167,8 +174,9 @@ void write_model_folder(const fs::path& folder, const ModelShape& shape, WeightS
   const fs::path target = without_links(folder);
   check_replaceable(target);
   StagedFolder staged(target);
-  replace_file(staged.path() / kConfigJson, config_json_text(shape, dtype, tokens));
-  replace_file(staged.path() / kGenerationConfig, generation_config_text(tokens));
+  const TokenFacts known = within_vocabulary(tokens, shape.vocab_size);
+  replace_file(staged.path() / kConfigJson, config_json_text(shape, dtype, known));
+  replace_file(staged.path() / kGenerationConfig, generation_config_text(known));
   if (tokens.origin) copy_companions(*tokens.origin, staged.path());
   write_weights(staged.path(), cut_into_shards(shape, shard_bytes / size_of(dtype)), weights,
                 dtype);
