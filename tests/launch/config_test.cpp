@@ -1,0 +1,183 @@
+#include "data/find_files.h"
+#include "launch/config/keys.h"
+#include "tests/launch/config_fixture.h"
+
+namespace lockstep::testing {
+namespace {
+
+namespace fs = std::filesystem;
+using nlohmann::json;
+using ::testing::ElementsAre;
+
+TEST_F(ConfigTest, WhatIsLeftOpenGetsItsDefault) {
+  const Config config = load_base();
+  EXPECT_EQ(config.model.shape, (ModelShape{.vocab_size = 257,
+                                            .hidden_size = 32,
+                                            .intermediate_size = 128,
+                                            .num_hidden_layers = 2,
+                                            .num_attention_heads = 4,
+                                            .num_key_value_heads = 4,
+                                            .head_dim = 8,
+                                            .max_position_embeddings = 2048}));
+  EXPECT_EQ(config.run.dir, fs::current_path() / "runs/job");
+  EXPECT_EQ(config.data.tokenizer, "bytes");
+  for (const char* name : {"run.threads", "run.device", "train.precision", "optim.total_steps"}) {
+    EXPECT_EQ(config.values.at(name), "\"auto\"");
+  }
+  EXPECT_EQ(load_base({"data.seq_len=4096"}).model.shape.max_position_embeddings, 4096);
+}
+
+TEST_F(ConfigTest, WordsReachTheirEnums) {
+  const Config config =
+      load_base({"run.device=cuda", "data={packing: whole, overlong: drop, shuffle: No}",
+                 "train={precision: fp16, recompute: selective}", "optim.schedule=wsd",
+                 "parallel.offload=optimizer"});
+  EXPECT_EQ(config.run.device, DeviceKind::cuda);
+  EXPECT_EQ(config.data.packing, Packing::whole);
+  EXPECT_EQ(config.data.overlong, Overlong::drop);
+  EXPECT_FALSE(config.data.shuffle);
+  EXPECT_EQ(config.train.precision, DType::fp16);
+  EXPECT_EQ(config.train.recompute, Recompute::selective);
+  EXPECT_EQ(config.optim.schedule, ScheduleKind::wsd);
+  EXPECT_EQ(config.parallel.offload, Offload::optimizer);
+}
+
+TEST_F(ConfigTest, SettingOneKeyChangesNoOther) {
+  const Config base = load_base();
+  for (const auto& [name, value] : base.values) {
+    const json before = json::parse(value);
+    if (name.starts_with("model.") || name == "parallel.tensor" || name == "parallel.pipeline")
+      continue;
+    if (!before.is_number() && !before.is_boolean()) continue;
+    const json after = before.is_boolean()        ? json(!before.get<bool>())
+                       : before.is_number_float() ? json(before.get<double>() + 1e-4)
+                                                  : json(before.get<int64_t>() + 1);
+    for (const auto& [other, now] : load_base({name + '=' + after.dump()}).values) {
+      EXPECT_EQ(json::parse(now), other == name ? after : json::parse(base.values.at(other)))
+          << name << " changed " << other;
+    }
+  }
+}
+
+TEST_F(ConfigTest, TheResolvedConfigRunsAgainFromAnyFolder) {
+  const Config first =
+      load_base({R"(data.separator="\n \"é\" #: \\ \u0085\u007f")", "data.text_field='null'",
+                 "run.dir=a b", "optim.lr=0.30000000000000004", "optim.eps=1e-8"});
+  const Config again = load_config(scratch.write("elsewhere/config.yaml", first.yaml));
+  EXPECT_EQ(again.yaml, first.yaml);
+  EXPECT_EQ(again.values, first.values);
+  EXPECT_EQ(again.data.separator, "\n \"é\" #: \\ \u0085\x7f");
+  EXPECT_EQ(again.optim.lr, 0.1 + 0.2);
+  EXPECT_THAT(first.yaml, ::testing::HasSubstr("\n  eps: 1.0e-08\n"));
+  EXPECT_EQ(load_config(scratch / "elsewhere").run.dir, scratch / "elsewhere");
+  expect_refused([&] { load_config(scratch.path()); }, {"without a config.yaml"});
+}
+
+TEST_F(ConfigTest, ExtendsInheritsAllButTheRunFolder) {
+  scratch.write("a/base.yaml", std::string(kBaseConfig) + "run: {dir: theirs, seed: 3}\n");
+  scratch.write("b/middle.yaml",
+                "extends: ../a/base.yaml\ndata: {valid: v.txt}\noptim: {loss_scale: {min: 2}}\n");
+  const Config config = load("extends: b/middle.yaml\noptim: {loss_scale: {initial: 8}}\n");
+  EXPECT_EQ(config.run.seed, 3);
+  EXPECT_EQ(config.run.dir, fs::current_path() / "runs/job");
+  EXPECT_EQ(config.data.train.at(0).path, fs::canonical(scratch / "a") / "corpus/*.txt");
+  EXPECT_EQ(config.data.valid.at(0).path, scratch / "b/v.txt");
+  EXPECT_EQ(config.optim.loss_scale.min, 2);
+  EXPECT_EQ(config.optim.loss_scale.initial, 8);
+}
+
+TEST_F(ConfigTest, AFaultInAParentIsPlacedThere) {
+  scratch.write("base.yaml", std::string(kBaseConfig) + "optim: {lr: x}\n");
+  expect_bad_file("extends: base.yaml", {"base.yaml:4: optim.lr"});
+  scratch.write("base.yaml", "\nextends: ./job.yaml");
+  expect_bad_file("extends: base.yaml", {"base.yaml:2: extends", "cycle"});
+  expect_bad_file("extends: none.yaml", {"job.yaml:1: extends", "none.yaml"});
+}
+
+TEST_F(ConfigTest, StepsAndEpochsReplaceEachOther) {
+  const Config epochs = load_base({"train.epochs=2"});
+  EXPECT_EQ(epochs.train.epochs, 2);
+  EXPECT_FALSE(epochs.train.steps);
+  scratch.write("base.yaml", epochs.yaml);
+  const Config steps = load("extends: base.yaml\ntrain: {steps: 4}");
+  EXPECT_EQ(steps.train.steps, 4);
+  EXPECT_FALSE(steps.train.epochs);
+  expect_bad_set({"train.steps=1", "train.epochs=1"}, {"both set"});
+  expect_bad_set({"train.steps=null"}, {"train.steps or train.epochs"});
+}
+
+TEST_F(ConfigTest, OverridesTakeYamlAndStartFromTheWorkingDirectory) {
+  const Config config = load_base({"optim={lr: 1, betas: [0.5, 0.25]}", "optim.lr=2",
+                                   "data.train=[a=b.txt, {path: /c}]", "run.dir=123/"});
+  EXPECT_EQ(config.optim.lr, 2);
+  EXPECT_THAT(config.optim.betas, ElementsAre(0.5, 0.25));
+  EXPECT_EQ(config.data.train.at(0).path, fs::current_path() / "a=b.txt");
+  EXPECT_EQ(config.data.train.at(1).path, "/c");
+  EXPECT_EQ(config.run.dir, fs::current_path() / "123");
+  expect_bad_set({"optim.lr"}, {"--set optim.lr", "KEY=VALUE"});
+  expect_bad_set({"optim.rl=1"}, {"--set optim.rl=1", "did you mean optim.lr?"});
+  expect_bad_set({"run.dir="}, {"run.dir has no value"});
+  expect_bad_set({"data.separator=---"}, {"quote text"});
+  expect_bad_set({"optim=null"}, {"is a section"});
+  expect_bad_set({"extends=a.yaml"}, {"only be set in a file"});
+}
+
+TEST_F(ConfigTest, TheConfigsOwnFolderIsNoPattern) {
+  const fs::path own = scratch.write("try[1]*/corpus/a.txt", "a");
+  scratch.write("try1/corpus/b.txt", "b");
+  const Config config = load_config(scratch.write("try[1]*/job.yaml", kBaseConfig));
+  EXPECT_THAT(find_files(config.data.train.at(0).path), ElementsAre(own));
+}
+
+TEST_F(ConfigTest, WhatThisVersionLacksIsRefusedByName) {
+  EXPECT_EQ(load_base({"parallel={tensor: 1, pipeline: 1, shard_group: all}", "train.objective=lm",
+                       "model={family: llama, rope_scaling: null, sliding_window: null}"})
+                .yaml,
+            load_base().yaml);
+  for (const std::string set :
+       {"parallel.tensor=2", "parallel.pipeline=2", "parallel.shard_group=node",
+        "train.objective=dpo", "model.family=gpt2", "model.rope_scaling={factor: 8}",
+        "model.sliding_window=64", "model.hidden_act=gelu", "monitor.on_spike=log"}) {
+    expect_bad_set({set}, {": " + set.substr(0, set.find('=')), "not supported"});
+  }
+  expect_bad_set({"data.train=[{path: a, weight: 2}]"}, {"data.train.weight is not supported"});
+  expect_bad_lines("monitor:\n  on_spike: log", {"job.yaml:5: monitor.on_spike is not supported"});
+}
+
+TEST_F(ConfigTest, ValuesThatCannotWorkAreRefused) {
+  const std::pair<std::string, std::string> cases[] = {
+      {"model.num_attention_heads=5", "does not divide hidden_size (32)"},
+      {"model.num_key_value_heads=3", "does not divide num_attention_heads (4)"},
+      {"model.hidden_size=12", "model.head_dim is 3 but must be even"},
+      {"model.max_position_embeddings=8", "job.yaml:2: data.seq_len is 16, more than"},
+      {"model.dropout=1", "at most"},
+      {"data.train=[]", "at least one file"},
+      {"data.tokenizer=byte", "neither auto, bytes nor a file"},
+      {"data.packing=tight", "one of auto, split, whole, none"},
+      {"train.micro_batch=9", "more than train.global_batch"},
+      {"train.global_batch=134217728", "2147483648 tokens a step"},
+      {"train.recompute_layers=1", "needs train.recompute"},
+      {"train={recompute: full, recompute_layers: 3}", "has 2 layers"},
+      {"optim.decay_steps=3", "wsd"},
+      {"optim.min_lr=1", "more than optim.lr"},
+      {"optim.betas=[0.9]", "two numbers"},
+      {"optim.betas=[0.9, 1]", "below 1"},
+      {"optim.eps=0", "at least"},
+      {"optim.loss_scale.initial=0.5", "less than optim.loss_scale.min"},
+      {"parallel.zero_stage=4", "from 0 to 3"},
+      {"checkpoint.keep=0", "from 1 to"}};
+  for (const auto& [set, message] : cases) expect_bad_set({set}, {message});
+}
+
+TEST(ConfigDocs, ListEveryKeyOnceAndNoOther) {
+  const std::string page = contents_of(LOCKSTEP_SOURCE_DIR "/docs/configuration.md");
+  std::vector<std::string> listed;
+  for (size_t row = page.find("\n| `"); row != std::string::npos; row = page.find("\n| `", row)) {
+    row += 4;
+    listed.push_back(page.substr(row, page.find('`', row) - row));
+  }
+  EXPECT_THAT(listed, ::testing::UnorderedElementsAreArray(key_names()));
+}
+
+}  // namespace
+}  // namespace lockstep::testing

@@ -1,0 +1,159 @@
+#include "launch/program.h"
+
+#include <set>
+#include <thread>
+
+#include "launch/command_line.h"
+#include "launch/export_command.h"
+#include "launch/train_command.h"
+#include "model/hub/model_folder.h"
+#include "tests/launch/config_fixture.h"
+
+namespace lockstep::testing {
+namespace {
+
+namespace fs = std::filesystem;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+
+struct Aborted {
+  int status;
+  std::string message;
+};
+
+// One rank of a job whose other ranks say nothing.
+class RecordingWorld final : public World {
+ public:
+  explicit RecordingWorld(int rank = 0) : rank_(rank) {}
+
+  int rank() const override { return rank_; }
+  int size() const override { return rank_ + 1; }
+  int node_rank() const override { return rank(); }
+  int node_size() const override { return size(); }
+  std::vector<std::string> all_gather(std::string_view mine) override {
+    return {std::string(mine)};
+  }
+  void set_timeout(double /*seconds*/) override {}
+  void wait_until(const std::function<bool()>& done) override {
+    while (!done()) std::this_thread::yield();
+  }
+  void heartbeat() override {}
+  void finish() override { finished = true; }
+  [[noreturn]] void abort(int status, std::string_view message) override {
+    throw Aborted{status, std::string(message)};
+  }
+
+  bool finished = false;
+
+ private:
+  int rank_;
+};
+
+void expect_done(const std::vector<std::string>& words, int rank = 0) {
+  RecordingWorld world(rank);
+  try {
+    EXPECT_EQ(run_program(words, world, std::chrono::steady_clock::now()), 0);
+  } catch (const Aborted& aborted) {
+    ADD_FAILURE() << aborted.message;
+  }
+  EXPECT_TRUE(world.finished);
+}
+
+void expect_aborted(const std::vector<std::string>& words, int status, const std::string& cause) {
+  RecordingWorld world;
+  try {
+    run_program(words, world, std::chrono::steady_clock::now());
+    ADD_FAILURE() << "no error: " << cause;
+  } catch (const Aborted& aborted) {
+    EXPECT_EQ(aborted.status, status) << aborted.message;
+    EXPECT_THAT(aborted.message, HasSubstr(cause));
+  }
+  EXPECT_FALSE(world.finished);
+}
+
+TEST(Program, OverridesReachTheCommandAsTyped) {
+  const std::vector<Command> commands = {train_command(), export_command()};
+  const CommandLine line = parse_command_line(
+      commands, {"train", "--set", "optim.betas=[0.9, 0.99]", "export", "--set=a=b c"});
+  EXPECT_EQ(line.command, &commands.front());
+  EXPECT_THAT(line.values.at("CONFIG"), ElementsAre("export"));
+  EXPECT_THAT(line.values.at("--set"), ElementsAre("optim.betas=[0.9, 0.99]", "a=b c"));
+}
+
+TEST(Program, HelpHasEachCommandsExample) {
+  const std::vector<Command> commands = {train_command(), export_command()};
+  for (const Command& command : commands) {
+    EXPECT_THAT(parse_command_line(commands, {"--help"}).answer, HasSubstr(command.summary));
+    EXPECT_THAT(parse_command_line(commands, {command.name, "--help"}).answer,
+                HasSubstr(command.example));
+  }
+  EXPECT_THAT(parse_command_line(commands, {"--version"}).answer,
+              ::testing::MatchesRegex("lockstep [0-9.]+\n"));
+}
+
+TEST(Program, BadUsageEndsWithStatus2) {
+  expect_aborted({}, 2, "no command");
+  expect_aborted({"trian"}, 2, "the nearest is train");
+  expect_aborted({"plan", "a.yaml", "--ranks", "2"}, 2, "not available in this version");
+  expect_aborted({"train"}, 2, "CONFIG is required");
+  expect_aborted({"train", "a.yaml", "--fast"}, 2, "--fast");
+  expect_aborted({"train", "a.yaml", "optim.lr=1"}, 2, "optim.lr=1");
+  expect_aborted({"export", "a", "b", "--dtype", "int8"}, 2, "fp32, bf16 or fp16");
+  expect_aborted({"export", "a", "b", "--dtype", "fp16", "--dtype", "bf16"}, 2, "--dtype");
+}
+
+TEST(ProgramDeathTest, AnErrorHasOnePrefixAndNoControlCharacters) {
+  // Other tests may have left threads behind.
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  EXPECT_EXIT(run_program({"train", "\x1b.yaml"}, *make_single_world(), {}),
+              ::testing::ExitedWithCode(2), R"(^lockstep: error: cannot read \\x1b\.yaml)");
+}
+
+class TrainedRun : public ConfigTest {
+ protected:
+  TrainedRun() {
+    scratch.write("corpus/a.txt", "To every thing there is a season, and a time to every purpose.");
+    expect_done({"train", config, "--set", "run.dir=" + run, "--set",
+                 "train={steps: 2, precision: bf16}", "--set", "checkpoint.every=1"});
+  }
+
+  std::string config = scratch.write("base.yaml", std::string(kBaseConfig) + "run: {device: cpu}");
+  std::string run = scratch / "run";
+  fs::path out = scratch / "out";
+};
+
+TEST_F(TrainedRun, ExportTakesARunOrACheckpointInAnyDtype) {
+  expect_done({"export", run, out});
+  EXPECT_EQ(json_in(out / "config.json")["torch_dtype"], "bfloat16");
+  EXPECT_EQ(json_in(out / "config.json")["eos_token_id"], 256);
+  EXPECT_EQ(read_model_shape(out), load_base().model.shape);
+
+  std::set<std::string> by_step;
+  for (const fs::path& checkpoint : fs::directory_iterator(run + "/checkpoints")) {
+    expect_done({"export", checkpoint, out, "--dtype", "float32"});
+    by_step.insert(contents_of(out / "model.safetensors"));
+  }
+  EXPECT_EQ(by_step.size(), 2);
+  expect_done({"export", run, out, "--dtype", "fp32"});
+  EXPECT_EQ(json_in(out / "config.json")["torch_dtype"], "float32");
+  EXPECT_TRUE(by_step.contains(contents_of(out / "model.safetensors")));
+}
+
+TEST_F(TrainedRun, ExportWritesOnlyOnTheRootAndOnlyWhereItMay) {
+  expect_done({"export", run, out}, 1);
+  EXPECT_FALSE(fs::exists(out));
+  expect_aborted({"export", run, run}, 2, "left as it is");
+  expect_aborted({"export", out, run}, 2, "does not exist");
+  expect_aborted({"export", run, config + "/model"}, 1, "cannot make the folder");
+}
+
+TEST_F(TrainedRun, ItGivesItsShapeToAForkAndToANewRun) {
+  const std::string rest = "data: {train: a.txt, seq_len: 4096}\ntrain: {steps: 3}\n";
+  ModelShape shape = load_base().model.shape;
+  EXPECT_EQ(load(rest + "model: {init_from: run}", {"data.seq_len=8"}).model.shape, shape);
+  shape.max_position_embeddings = 4096;
+  EXPECT_EQ(load(rest + "run: {fork_from: run}").model.shape, shape);
+}
+
+}  // namespace
+}  // namespace lockstep::testing
