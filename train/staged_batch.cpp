@@ -30,13 +30,14 @@ StagedBatch stage_batch(const MicroBatch& batch, int64_t capacity, Backend& back
   };
 
   std::fill_n(host(kIds), kRows * width, 0);
+  std::fill_n(host(kIds), tokens, batch.input_ids.front());
   std::fill_n(host(kTargets), tokens, kNoTarget);
   std::ranges::copy(batch.input_ids, host(kIds));
   std::ranges::copy(batch.targets, host(kTargets));
   std::ranges::copy(batch.places, host(kPlaces));
 
-  // The filler makes documents of its own with no targets, so it changes nothing. None is longer
-  // than a real one, or its positions could pass the end of the RoPE table.
+  // The filler repeats a real token in documents with no targets, so it changes nothing. None is
+  // longer than a real one, or its positions could pass the end of the RoPE table.
   std::vector<int32_t> lengths = batch.document_lengths;
   const int32_t longest = std::ranges::max(lengths);
   for (auto left = narrow<int32_t>(tokens - real); left > 0; left -= longest) {

@@ -1,0 +1,1 @@
+lockstep_tests(autograd lockstep_autograd lockstep_kernel_testing)

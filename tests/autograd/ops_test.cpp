@@ -1,0 +1,225 @@
+#include "autograd/ops.h"
+
+#include <gmock/gmock.h>
+
+#include <cmath>
+#include <numeric>
+
+#include "autograd/recompute.h"
+#include "core/error.h"
+#include "kernels/cpu/cpu_backend.h"
+#include "tests/kernels/tensors.h"
+
+namespace lockstep {
+namespace {
+
+using ::testing::HasSubstr;
+using ::testing::ThrowsMessage;
+
+constexpr int64_t kTokens = 7;
+constexpr int64_t kWeights = 400;
+
+class Ops : public ::testing::Test {
+ protected:
+  Ops() { buffer_.lend_values(weights_); }
+
+  Weight weight(int64_t rows, int64_t cols) {
+    used_ += rows * cols;
+    return {buffer_, used_ - rows * cols, rows, cols};
+  }
+  View ints(const std::vector<int32_t>& values) {
+    return held_.emplace_back(make_ints(*backend_, values));
+  }
+  Tensor input(int64_t cols) { return random_tensor(*backend_, DType::fp32, kTokens, cols, 2); }
+  Documents documents() { return {ints({0, 4, 5, 7}), ints({0, 1, 2, 3, 0, 0, 1}), 4}; }
+  Dropout dropout() { return {1U << 30, 4.0F / 3, 5, ints({3, 4, 5, 6, 10, 11, 12})}; }
+  int64_t live_bytes() { return backend_->activations().live_bytes(Place::device); }
+
+  Tensor direction(const View& y) { return random_tensor(*backend_, y.dtype, y.rows, y.cols, 3); }
+
+  // The output along a fixed direction, or the losses if there is no output.
+  double objective(const Function& function, const Tensor& x) {
+    const Tensor y = Tape(context_, Keep::nothing).forward(function, x);
+    const std::vector<float> values = read_floats(*backend_, y ? y : losses_);
+    if (!y) return std::accumulate(values.begin(), values.end(), 0.0);
+    const std::vector<float> along = read_floats(*backend_, direction(y));
+    return std::inner_product(values.begin(), values.end(), along.begin(), 0.0);
+  }
+
+  // The input's gradient, then the weights'.
+  std::vector<float> gradients(const Function& function, const Tensor& x) {
+    buffer_.lend_gradients(random_tensor(*backend_, DType::fp32, 1, kWeights, 4), Write::overwrite);
+    Tape tape(context_, Keep::everything);
+    const Tensor y = tape.forward(function, x);
+    const Tensor dx = tape.backward(y ? direction(y) : Tensor());
+    std::vector<float> all = dx ? read_floats(*backend_, dx) : std::vector<float>();
+    const std::vector<float> dw = read_floats(*backend_, buffer_.reclaim_gradients(used_));
+    all.insert(all.end(), dw.begin(), dw.begin() + used_);
+    return all;
+  }
+
+  void expect_finite_differences(const Function& function, const Tensor& x) {
+    const std::vector<float> analytic = gradients(function, x);
+    ASSERT_EQ(std::ssize(analytic), x.size() + used_);
+    for (int64_t i = 0; i < std::ssize(analytic); ++i) {
+      float& value = i < x.size() ? x.as<float>()[i] : weights_.as<float>()[i - x.size()];
+      const float centre = value;
+      const auto at = [&](float offset) {
+        value = centre + offset;
+        return objective(function, x);
+      };
+      // The five-point rule, whose error is small at a step that fp32 can resolve.
+      constexpr float h = 1.0F / 64;
+      const double numeric = (8 * (at(h) - at(-h)) - (at(2 * h) - at(-2 * h))) / (12 * h);
+      value = centre;
+      ASSERT_NEAR(analytic[i], numeric, 1e-3 * (1 + std::abs(numeric))) << "element " << i;
+    }
+  }
+
+  // A norm, a gated MLP with dropout, and the residual around them.
+  Function mlp_block() {
+    return [gain = weight(1, 5), up = weight(14, 5), down = weight(5, 7), drop = dropout()](
+               Tape& tape, const Var& x) {
+      const Var gated = swiglu(tape, linear(tape, rms_norm(tape, x, gain, 1e-5F), up));
+      return residual(tape, x, {.value = linear(tape, gated, down), .dropout = drop});
+    };
+  }
+
+  std::unique_ptr<Backend> backend_ = make_cpu_backend(1);
+  TapeContext context_{*backend_, kTokens + 2};
+  Tensor weights_ = random_tensor(*backend_, DType::fp32, 1, kWeights, 1, 0.5F);
+  Tensor losses_ = backend_->allocator().empty(DType::fp32, kTokens, 1);
+  WeightBuffer buffer_;
+  int64_t used_ = 0;
+  std::vector<Tensor> held_;
+};
+
+TEST_F(Ops, Embedding) {
+  const Weight table = weight(6, 5);
+  const View ids = ints({4, 1, 4, 0, 5, 1, 4});
+  const View order = ints({3, 1, 5, 0, 2, 6, 4});
+  expect_finite_differences([&](Tape& t, const Var&) { return embedding(t, table, ids, order); },
+                            {});
+}
+
+TEST_F(Ops, Linear) {
+  const Weight matrix = weight(3, 5);
+  const Weight bias = weight(1, 3);
+  expect_finite_differences([&](Tape& t, const Var& x) { return linear(t, x, matrix, bias); },
+                            input(5));
+}
+
+TEST_F(Ops, Swiglu) { expect_finite_differences(swiglu, input(10)); }
+
+TEST_F(Ops, RmsNorm) {
+  const Weight gain = weight(1, 5);
+  expect_finite_differences([&](Tape& t, const Var& x) { return rms_norm(t, x, gain, 0.1F); },
+                            input(5));
+}
+
+TEST_F(Ops, ResidualWithBiasAndDropout) {
+  const Weight bias = weight(1, 5);
+  const Dropout drop = dropout();
+  expect_finite_differences(
+      [&](Tape& t, const Var& x) {
+        return residual(t, x, {x, bias, drop});
+      },
+      input(5));
+}
+
+TEST_F(Ops, ResidualRmsNormThroughBothOutputs) {
+  const Weight matrix = weight(5, 5);
+  const Weight gain = weight(1, 5);
+  expect_finite_differences(
+      [&](Tape& t, const Var& x) {
+        const auto [sum, normed] = residual_rms_norm(t, x, {linear(t, x, matrix)}, gain, 0.1F);
+        return residual(t, sum, {normed});
+      },
+      input(5));
+}
+
+TEST_F(Ops, Rope) {
+  std::vector<float> table(24);
+  for (int position = 0; position < 4; ++position) {
+    for (int pair = 0; pair < 3; ++pair) {
+      const float angle = static_cast<float>(position) / static_cast<float>(pair + 1);
+      table[position * 6 + pair] = std::cos(angle);
+      table[position * 6 + 3 + pair] = std::sin(angle);
+    }
+  }
+  const Tensor angles = make_tensor(*backend_, DType::fp32, 4, 6, table);
+  const View positions = documents().positions;
+  expect_finite_differences(
+      [&](Tape& t, const Var& x) {
+        return rope(t, x, {2, 1, 6, 3}, positions, angles);
+      },
+      input(21));
+}
+
+TEST_F(Ops, AttentionWithGroupsAndAWindow) {
+  const Documents packed = documents();
+  expect_finite_differences(
+      [&](Tape& t, const Var& x) {
+        return attention(t, x, {4, 2, 3, 5}, packed, 0.6F, 3);
+      },
+      input(28));
+}
+
+TEST_F(Ops, HeadLossOnATiedTable) {
+  const Weight table = weight(11, 5);
+  const View ids = ints({0, 1, 2, 3, 4, 5, 6});
+  const LossRequest request{ints({1, 10, kNoTarget, 3, 0, kNoTarget, 7}), losses_};
+  expect_finite_differences(
+      [&](Tape& t, const Var& x) {
+        return head_loss(t, residual(t, x, {embedding(t, table, ids, ids)}), table, request);
+      },
+      input(5));
+}
+
+TEST_F(Ops, RecomputeKeepsLessAndChangesNoBit) {
+  const Function block = mlp_block();
+  const Tensor x = input(5);
+  const auto kept_bytes = [&](const Function& function) {
+    Tape tape(context_, Keep::everything);
+    tape.forward(function, x);
+    return live_bytes();
+  };
+  expect_finite_differences(block, x);
+  EXPECT_EQ(gradients(recomputed(block), x), gradients(block, x));
+  EXPECT_EQ(gradients(selectively_recomputed(block), x), gradients(block, x));
+  EXPECT_EQ(kept_bytes(recomputed(block)), 0);
+  EXPECT_LT(kept_bytes(selectively_recomputed(block)), kept_bytes(block));
+}
+
+TEST_F(Ops, BackwardFreesWhatLaterNodesSaved) {
+  const Function block = mlp_block();
+  buffer_.lend_gradients(backend_->allocator().empty(DType::fp32, 1, kWeights), Write::overwrite);
+  int64_t live_at_first_node = 0;
+  Tape tape(context_, Keep::everything);
+  const Tensor dy = direction(tape.forward(
+      [&](Tape& t, const Var& x) {
+        return block(t, t.nest(x, x.value, [&](Tensor gradient) {
+          gradient = {};
+          live_at_first_node = live_bytes();
+          return gradient;
+        }));
+      },
+      input(5)));
+  live_at_first_node = live_bytes();
+  ASSERT_GT(live_at_first_node, 0);
+  tape.backward(dy);
+  EXPECT_EQ(live_at_first_node, 0);
+}
+
+TEST_F(Ops, MisuseNamesTheOpAndTheSizes) {
+  const Weight matrix = weight(3, 4);
+  const auto run = [&] {
+    objective([&](Tape& t, const Var& x) { return linear(t, x, matrix); }, input(5));
+  };
+  EXPECT_THAT(run, ThrowsMessage<Error>(HasSubstr("linear: 5 features in fp32 against a 3x4")));
+  buffer_.reclaim_values();
+  EXPECT_THAT(run, ThrowsMessage<Error>(HasSubstr("not gathered")));
+}
+
+}  // namespace
+}  // namespace lockstep

@@ -1,0 +1,1 @@
+lockstep_tests(model lockstep_model)

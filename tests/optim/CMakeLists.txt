@@ -1,0 +1,1 @@
+lockstep_tests(optim lockstep_optim)

@@ -1,0 +1,77 @@
+#include <gtest/gtest.h>
+
+#include <cmath>
+
+#include "tests/train/tiny_training.h"
+#include "train/console.h"
+#include "train/weights_hash.h"
+
+namespace lockstep::testing {
+namespace {
+
+class OneRank : public ::testing::Test {
+ protected:
+  int64_t activation_bytes(Recompute mode, std::optional<int64_t> layers = {}) {
+    config_.train.recompute = mode;
+    config_.train.recompute_layers = layers;
+    const Placement placement = quiet_placement(config_, *world_);
+    Trainer trainer(config_, placement);
+    initialise(trainer);
+    trainer.step(random_batch(1, 50, *world_), 1e-3);
+    return trainer.memory().activations;
+  }
+
+  std::unique_ptr<World> world_ = make_single_world();
+  Config config_ = tiny_config();
+};
+
+TEST_F(OneRank, EachKindOfRecomputeKeepsLess) {
+  const int64_t full = activation_bytes(Recompute::full);
+  const int64_t first_only = activation_bytes(Recompute::full, 1);
+  const int64_t none = activation_bytes(Recompute::none);
+  EXPECT_LT(full, first_only);
+  EXPECT_LT(first_only, none);
+  EXPECT_LT(activation_bytes(Recompute::selective), none);
+}
+
+TEST_F(OneRank, DropoutChangesWithTheStepAndSparesEvaluation) {
+  config_.model.dropout = 0.5;
+  const Placement placement = quiet_placement(config_, *world_);
+  Trainer trainer(config_, placement);
+  initialise(trainer);
+  const StepBatch batch = random_batch(1, 50, *world_);
+  const double evaluated = trainer.summed_loss(batch);
+  const double first = trainer.step(batch, 0).loss;
+  EXPECT_NE(first, evaluated / 50);
+  EXPECT_NE(trainer.step(batch, 0).loss, first);
+  EXPECT_EQ(trainer.summed_loss(batch), evaluated);
+}
+
+TEST_F(OneRank, TheHashSeesOneBitAndOneSwap) {
+  const Placement placement = quiet_placement(config_, *world_);
+  Trainer trainer(config_, placement);
+  initialise(trainer);
+  const std::vector<Piece> masters = trainer.pieces(Extent::unique).masters;
+  const auto hash = [&] { return weights_hash(masters, placement.backend->device(), *world_); };
+  auto* values = masters[1].values.as<float>();
+  const std::string before = hash();
+  std::swap(values[0], values[1]);
+  EXPECT_NE(hash(), before);
+  std::swap(values[0], values[1]);
+  EXPECT_EQ(hash(), before);
+  values[0] = std::nextafter(values[0], 1.0F);
+  EXPECT_NE(hash(), before);
+}
+
+TEST(ProgressText, ShowsWhatIsKnown) {
+  StepMetrics metrics{.step = 120, .loss = 2.314, .tokens_per_s = 41250.2, .mfu = 0.61};
+  EXPECT_EQ(progress_text(metrics, 300, 3725),
+            "step 120/300  loss 2.3140  41,250 tokens/s  MFU 61.0%  1:02:05 left");
+  metrics.mfu = INFINITY;
+  metrics.valid_loss = 2.5;
+  EXPECT_EQ(progress_text(metrics, 300, NAN),
+            "step 120/300  loss 2.3140  valid_loss 2.5000  41,250 tokens/s");
+}
+
+}  // namespace
+}  // namespace lockstep::testing
