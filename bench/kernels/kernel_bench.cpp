@@ -5,6 +5,7 @@
 #include <oneapi/dnnl/dnnl.h>
 
 #include <algorithm>
+#include <ctime>
 #include <functional>
 #include <string>
 #include <vector>
@@ -24,6 +25,12 @@ struct Workload {
 constexpr int64_t kHeadSize = 64;
 constexpr Workload kWorkloads[] = {{"small", 4096, 256, 768, 8192, 4, 2, 512},
                                    {"smol", 2048, 576, 1536, 49152, 9, 3, 1024}};
+
+// One thread is timed by the processor time that it gets, so that a busy machine matters little.
+double seconds() {
+  if (omp_get_max_threads() > 1) return omp_get_wtime();
+  return static_cast<double>(std::clock()) / CLOCKS_PER_SEC;
+}
 
 // Makes the tensors of one benchmark, and times a call on them.
 class Bench {
@@ -52,18 +59,18 @@ class Bench {
     return held_.back();
   }
 
-  // Reports the best call too, which a busy machine disturbs least.
+  // Reports the rate of the best call, in billions a second.
   void time(const char* unit, int64_t amount, const std::function<void()>& call) {
     call();
     double best = 0;
     while (state_.KeepRunning()) {
-      const double start = omp_get_wtime();
+      const double start = seconds();
       call();
-      best = std::max(best, static_cast<double>(amount) / (omp_get_wtime() - start));
+      const double taken = seconds() - start;
+      state_.SetIterationTime(taken);
+      best = std::max(best, static_cast<double>(amount) / taken);
     }
-    state_.counters[unit] = {static_cast<double>(amount),
-                             benchmark::Counter::kIsIterationInvariantRate};
-    state_.counters["best"] = best;
+    state_.counters[fmt::format("G{}/s", unit)] = best / 1e9;
   }
 
  private:
@@ -79,7 +86,7 @@ void add(const std::string& name, DType dtype, const std::function<void(Bench&)>
     body(bench);
   };
   benchmark::RegisterBenchmark(fmt::format("{}/{}", name_of(dtype), name).c_str(), run)
-      ->UseRealTime()
+      ->UseManualTime()
       ->Unit(benchmark::kMillisecond);
 }
 

@@ -1,6 +1,8 @@
 #include "kernels/cpu/attention.h"
 
 #include <algorithm>
+#include <cmath>
+#include <functional>
 
 namespace lockstep::cpu {
 namespace {
@@ -9,6 +11,7 @@ namespace {
 // for dk and dv do seven.
 constexpr double kSplitCost = 7.0 / 5.0;
 constexpr int64_t kSplitKeys = 2 * kTileQueries;
+constexpr double kTasksPerThread = 4;
 // Bounds the fp32 sums of dk and dv that a thread holds.
 constexpr int64_t kMostUnsplitKeys = 8192;
 
@@ -25,14 +28,34 @@ double cost_of(const Attention& args, Range document) {
   return static_cast<double>(document.size()) * static_cast<double>(reach);
 }
 
+double cost_per_thread(const Attention& args, int threads) {
+  double total = 0;
+  for (int64_t index = 0; index < document_count(args); ++index) {
+    total += cost_of(args, document_at(args, index));
+  }
+  return total * static_cast<double>(args.kv_heads) / threads;
+}
+
+void put_largest_first(std::vector<AttentionTask>& tasks) {
+  std::ranges::sort(tasks, std::greater(), [](const AttentionTask& task) {
+    return task.heads.size() * task.queries.size() * task.keys.size();
+  });
+}
+
 }  // namespace
 
-// The last queries see the most keys, so they go first.
-void TiledAttention::add_query_tasks(const Attention& args, Range document) {
-  for (int64_t head = 0; head < args.heads; ++head) {
-    for (int64_t tile = ceil_div(document.size(), kTileQueries) - 1; tile >= 0; --tile) {
-      const Range queries = document.piece(document.first + tile * kTileQueries, kTileQueries);
-      tasks_.push_back({{head, head + 1}, queries, {document.first, queries.end}, true, false});
+// Few large tasks convert each key less often, and many small ones share out better.
+void TiledAttention::add_query_tasks(const Attention& args, Range document, double thread_cost) {
+  const int64_t group = args.heads / args.kv_heads;
+  const int64_t tiles = ceil_div(document.size(), kTileQueries);
+  const auto pieces =
+      static_cast<int64_t>(std::ceil(cost_of(args, document) / thread_cost * kTasksPerThread));
+  const int64_t heads = pieces > tiles ? 1 : group;
+  const int64_t step = ceil_div(tiles, pieces) * kTileQueries;
+  for (int64_t head = 0; head < args.heads; head += heads) {
+    for (int64_t first = document.first; first < document.end; first += step) {
+      const Range queries = document.piece(first, step);
+      tasks_.push_back({{head, head + heads}, queries, {document.first, queries.end}, true, false});
     }
   }
 }
@@ -52,10 +75,12 @@ void TiledAttention::add_key_tasks(const Attention& args, Range document, int64_
 }
 
 void TiledAttention::forward(const Attention& args) {
+  const double thread_cost = cost_per_thread(args, workers_.threads());
   tasks_.clear();
   for (int64_t index = 0; index < document_count(args); ++index) {
-    add_query_tasks(args, document_at(args, index));
+    add_query_tasks(args, document_at(args, index), thread_cost);
   }
+  put_largest_first(tasks_);
   workers_.run(std::ssize(tasks_), attention_scratch_floats(args, 0),
                [&](int64_t index, float* scratch) { attend(simd_, args, tasks_[index], scratch); });
 }
@@ -64,27 +89,21 @@ void TiledAttention::backward(const Attention& args, const AttentionGradients& g
   workers_.split(args.out.rows, args.out.cols, [&](Range rows) {
     simd_.layer.head_dots(gradients.dout, args.out, gradients.scratch, rows);
   });
-  double total = 0;
-  for (int64_t index = 0; index < document_count(args); ++index) {
-    total += cost_of(args, document_at(args, index)) * static_cast<double>(args.kv_heads);
-  }
+  const double thread_cost = cost_per_thread(args, workers_.threads());
   tasks_.clear();
   int64_t most_keys = kSplitKeys;
   for (int64_t index = 0; index < document_count(args); ++index) {
     const Range document = document_at(args, index);
     // Split a document only if it would keep one thread busy long after the others.
-    if (document.size() > kMostUnsplitKeys ||
-        cost_of(args, document) > kSplitCost * total / workers_.threads()) {
+    if (document.size() > kMostUnsplitKeys || cost_of(args, document) > kSplitCost * thread_cost) {
       add_key_tasks(args, document, kSplitKeys, false);
-      add_query_tasks(args, document);
+      add_query_tasks(args, document, thread_cost);
     } else {
       add_key_tasks(args, document, document.size(), true);
       most_keys = std::max(most_keys, document.size());
     }
   }
-  std::ranges::sort(tasks_, std::greater(), [](const AttentionTask& task) {
-    return task.heads.size() * task.queries.size() * task.keys.size();
-  });
+  put_largest_first(tasks_);
   workers_.run(std::ssize(tasks_), attention_scratch_floats(args, most_keys),
                [&](int64_t index, float* scratch) {
                  attend_backward(simd_, args, gradients, tasks_[index], scratch);

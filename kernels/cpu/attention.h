@@ -16,7 +16,7 @@ class TiledAttention {
   void backward(const Attention& args, const AttentionGradients& gradients);
 
  private:
-  void add_query_tasks(const Attention& args, Range document);
+  void add_query_tasks(const Attention& args, Range document, double thread_cost);
   void add_key_tasks(const Attention& args, Range document, int64_t keys, bool makes_dq);
 
   const Simd& simd_;

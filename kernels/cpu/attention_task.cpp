@@ -3,9 +3,8 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
-#include <utility>
 
-#include "core/integers.h"
+#include "kernels/cpu/attention_scratch.h"
 
 // Scores are computed transposed, as K Q^T. Then keys and values need no transposing, the
 // probabilities come out in the form that the next product reads, and softmax never sums across
@@ -13,110 +12,100 @@
 namespace lockstep::cpu {
 namespace {
 
-constexpr int64_t kTile = kTileQueries;
+using namespace attention;
+using Upcoming = decltype(TileProduct::upcoming);
 
-View head_of(const View& view, Range tokens, int64_t head, int64_t size) {
-  return block_of(view, tokens, {head * size, (head + 1) * size});
-}
-
-// Where things lie in a thread's scratch, in floats from its start.
-struct Layout {
-  Layout(const Attention& args, int64_t summed_keys)
-      : qk_size(args.q.cols / args.heads),
-        v_size(args.v.cols / args.kv_heads),
-        stride(round_up(std::max(qk_size, v_size), kWidestVector)),
-        dk(take(summed_keys * stride)),
-        dv(take(summed_keys * stride)) {}
-
-  int64_t take(int64_t floats) { return std::exchange(size, size + floats); }
-
-  int64_t size = 0;
-  int64_t qk_size;
-  int64_t v_size;
-  int64_t stride;  // of tiles with a row for each token
-  // [tokens, features]
-  int64_t q = take(kTile * stride);
-  int64_t k = take(kTile * stride);
-  int64_t v = take(kTile * stride);
-  int64_t dout = take(kTile * stride);
-  int64_t dk;
-  int64_t dv;
-  // [features, queries]
-  int64_t q_columns = take(stride * kTile);
-  int64_t dout_columns = take(stride * kTile);
-  int64_t result = take(stride * kTile);  // out, or dq
-  // [keys, queries]
-  int64_t scores = take(kTile * kTile);
-  int64_t dscores = take(kTile * kTile);
-  // [queries]
-  int64_t largest = take(kTile);
-  int64_t sum = take(kTile);
-  int64_t factors = take(kTile);
-  int64_t log_sum_exp = take(kTile);
-  int64_t dots = take(kTile);
-};
-
-// One tile of one head's queries, and its steps against each tile of keys.
-class QueryBlock {
+// Runs one task, a block at a time: a tile of one head's queries against each tile of keys.
+class TaskRunner {
  public:
-  QueryBlock(const Simd& simd, const Attention& args, const Layout& layout, float* scratch,
-             int64_t head, Range queries)
+  TaskRunner(const Simd& simd, const Attention& args, const AttentionTask& task, float* scratch)
       : simd_(simd),
         args_(args),
-        at_(layout),
+        task_(task),
+        at_(args, task.makes_dkv ? task.keys.size() : 0),
         scratch_(scratch),
-        head_(head),
-        kv_head_(head / (args.heads / args.kv_heads)),
-        window_(args.window > 0 ? std::min(args.window, args.q.rows) : args.q.rows),
-        queries_(queries) {}
+        cache_(simd, args, at_, scratch, task),
+        window_(args.window > 0 ? std::min(args.window, args.q.rows) : args.q.rows) {}
 
-  // The tiles of `keys` that hold a key which one of the queries sees.
-  Range seen(Range keys) const {
-    const int64_t passed = std::max<int64_t>(queries_.first - window_ + 1 - keys.first, 0);
-    return {keys.first + passed / kTile * kTile, std::min(keys.end, queries_.end)};
+  void forward() {
+    for_each_block([this](Range keys) { forward_block(keys); });
   }
 
-  void forward(Range keys) {
+  void backward(const AttentionGradients& gradients) {
+    const int64_t summed_keys = task_.makes_dkv ? task_.keys.size() : 0;
+    std::fill_n(get(at_.dk), summed_keys * at_.stride, 0.0F);
+    std::fill_n(get(at_.dv), summed_keys * at_.stride, 0.0F);
+    for_each_block([&](Range keys) { backward_block(keys, gradients); });
+    const auto store = [&](int64_t sums, int64_t size, const View& to) {
+      simd_.flat.convert(float_view(get(sums), summed_keys, size, at_.stride), {},
+                         head_of(to, task_.keys, kv_head_of(args_, task_), size));
+    };
+    store(at_.dk, at_.qk_size, gradients.dk);
+    store(at_.dv, at_.v_size, gradients.dv);
+  }
+
+ private:
+  // Calls visit(keys) with the tiles that hold a key which the block sees.
+  template <typename Visit>
+  void for_each_block(const Visit& visit) {
+    for (int64_t first = task_.queries.first; first < task_.queries.end; first += kTile) {
+      queries_ = task_.queries.piece(first, kTile);
+      const int64_t passed = std::max<int64_t>(first - window_ + 1 - task_.keys.first, 0);
+      const Range keys{task_.keys.first + passed / kTile * kTile,
+                       std::min(task_.keys.end, queries_.end)};
+      if (keys.size() <= 0) return;
+      for (head_ = task_.heads.first; head_ < task_.heads.end; ++head_) visit(keys);
+    }
+  }
+
+  void forward_block(Range keys) {
     load_queries();
     std::fill_n(get(at_.largest), kTile, std::numeric_limits<float>::lowest());
     std::fill_n(get(at_.sum), kTile, 0.0F);
     for (int64_t first = keys.first; first < keys.end; first += kTile) {
-      const Range tile = keys.piece(first, kTile);
-      score(tile);
-      simd_.softmax.advance(columns(at_.scores, tile.size()), get(at_.largest), get(at_.sum),
-                            get(at_.factors));
+      const KeyTile tile = cache_.load(first);
       const bool adds = first > keys.first;
+      score(tile);
+      simd_.softmax.advance(columns(at_.scores, tile.keys.size()), get(at_.largest), get(at_.sum),
+                            get(at_.factors));
       if (adds) simd_.softmax.scale(columns(at_.result, at_.v_size), get(at_.factors));
-      mix_keys(at_.v, at_.v_size, at_.scores, tile, adds);
+      Upcoming upcoming;
+      if (!adds) upcoming[0] = own(args_.out);
+      if (tile.keys.end >= keys.end) upcoming[1] = next(args_.q);
+      mix_keys(tile.v, at_.v_size, at_.scores, tile.keys, adds, upcoming);
     }
     for (int64_t i = 0; i < queries_.size(); ++i) {
       get(at_.factors)[i] = 1 / get(at_.sum)[i];
       of_query(args_.log_sum_exp, i) = get(at_.largest)[i] + std::log(get(at_.sum)[i]);
     }
     simd_.softmax.scale(columns(at_.result, at_.v_size), get(at_.factors));
-    store_result(args_.out, at_.v_size);
+    store_result(own(args_.out));
   }
 
-  void backward(Range keys, const AttentionGradients& gradients, const AttentionTask& task) {
+  void backward_block(Range keys, const AttentionGradients& gradients) {
     load_queries();
-    load_gradients(gradients, task);
+    load_gradients(gradients);
     for (int64_t first = keys.first; first < keys.end; first += kTile) {
-      const Range tile = keys.piece(first, kTile);
+      const KeyTile tile = cache_.load(first);
+      const bool last = tile.keys.end >= keys.end;
+      const auto if_last = [&](const View& view) { return Upcoming{last ? view : View{}}; };
       score(tile);
-      match(at_.v, at_.dout_columns, at_.v_size, tile, at_.dscores);
-      simd_.softmax.differentiate(columns(at_.scores, tile.size()), get(at_.dscores),
+      match(tile.v, at_.dout_columns, at_.v_size, tile.keys, at_.dscores, if_last(next(args_.q)));
+      simd_.softmax.differentiate(columns(at_.scores, tile.keys.size()), get(at_.dscores),
                                   get(at_.log_sum_exp), get(at_.dots), args_.scale);
-      if (task.makes_dq) mix_keys(at_.k, at_.qk_size, at_.dscores, tile, first > keys.first);
-      if (task.makes_dkv) {
-        const int64_t offset = (first - task.keys.first) * at_.stride;
-        mix_queries(at_.scores, at_.dout, at_.v_size, tile, at_.dv + offset);
-        mix_queries(at_.dscores, at_.q, at_.qk_size, tile, at_.dk + offset);
+      if (task_.makes_dq) {
+        mix_keys(tile.k, at_.qk_size, at_.dscores, tile.keys, first > keys.first,
+                 if_last(own(gradients.dq)));
+      }
+      if (task_.makes_dkv) {
+        mix_queries(at_.scores, at_.dout, at_.v_size, tile.keys, at_.dv,
+                    if_last(next(gradients.dout)));
+        mix_queries(at_.dscores, at_.q, at_.qk_size, tile.keys, at_.dk, {});
       }
     }
-    if (task.makes_dq) store_result(gradients.dq, at_.qk_size);
+    if (task_.makes_dq) store_result(own(gradients.dq));
   }
 
- private:
   float* get(int64_t offset) const { return scratch_ + offset; }
   QueryTile columns(int64_t offset, int64_t rows) const {
     return {get(offset), rows, queries_.size()};
@@ -125,19 +114,27 @@ class QueryBlock {
     return by_head.as<float>()[(queries_.first + query) * by_head.stride + head_];
   }
 
+  // This block's part, and the next block's, of an array with a row for each query.
+  View own(const View& view) const {
+    return head_of(view, queries_, head_, view.cols / args_.heads);
+  }
+  View next(const View& view) const {
+    const int64_t size = view.cols / args_.heads;
+    if (head_ + 1 < task_.heads.end) return head_of(view, queries_, head_ + 1, size);
+    return head_of(view, task_.queries.piece(queries_.end, kTile), task_.heads.first, size);
+  }
+
   void load_queries() const {
-    simd_.tile.pack_transposed(head_of(args_.q, queries_, head_, at_.qk_size), Pairing::none,
-                               get(at_.q_columns), kTile);
+    simd_.tile.pack_transposed(own(args_.q), Pairing::none, {get(at_.q_columns), kTile});
     std::fill_n(get(at_.factors), kTile, args_.scale);
     simd_.softmax.scale(columns(at_.q_columns, at_.qk_size), get(at_.factors));
   }
 
-  void load_gradients(const AttentionGradients& gradients, const AttentionTask& task) const {
-    const View dout = head_of(gradients.dout, queries_, head_, at_.v_size);
-    simd_.tile.pack_transposed(dout, Pairing::none, get(at_.dout_columns), kTile);
-    if (task.makes_dkv) {
-      load_rows(dout, at_.dout);
-      load_rows(head_of(args_.q, queries_, head_, at_.qk_size), at_.q);
+  void load_gradients(const AttentionGradients& gradients) const {
+    simd_.tile.pack_transposed(own(gradients.dout), Pairing::none, {get(at_.dout_columns), kTile});
+    if (task_.makes_dkv) {
+      simd_.tile.pack(own(gradients.dout), Pairing::none, {get(at_.dout), at_.stride});
+      simd_.tile.pack(own(args_.q), Pairing::none, {get(at_.q), at_.stride});
     }
     for (int64_t i = 0; i < kTile; ++i) {
       const bool real = i < queries_.size();
@@ -146,92 +143,78 @@ class QueryBlock {
     }
   }
 
-  void load_rows(const View& from, int64_t to) const {
-    simd_.tile.pack(from, Pairing::none, get(to), at_.stride);
-  }
-
-  // Loads the keys and their values, and scores them.
-  void score(Range keys) const {
-    load_rows(head_of(args_.k, keys, kv_head_, at_.qk_size), at_.k);
-    load_rows(head_of(args_.v, keys, kv_head_, at_.v_size), at_.v);
-    match(at_.k, at_.q_columns, at_.qk_size, keys, at_.scores);
+  void score(const KeyTile& tile) const {
+    const Range keys = tile.keys;
+    const auto [next_k, next_v] = cache_.sources(keys.end);
+    match(tile.k, at_.q_columns, at_.qk_size, keys, at_.scores, {next_k, next_v});
     if (keys.end - 1 > queries_.first || queries_.end - keys.first > window_) {
       simd_.softmax.mask(columns(at_.scores, keys.size()), queries_.first - keys.first, window_);
     }
   }
 
   // to[key, query] = key_rows[key, :] . query_columns[:, query]
-  void match(int64_t key_rows, int64_t query_columns, int64_t size, Range keys, int64_t to) const {
-    simd_.tile.multiply({.a = get(key_rows),
+  void match(const float* key_rows, int64_t query_columns, int64_t size, Range keys, int64_t to,
+             const Upcoming& upcoming) const {
+    simd_.tile.multiply({.a = key_rows,
                          .a_row_step = at_.stride,
-                         .b = get(query_columns),
-                         .b_stride = kTile,
+                         .b = {get(query_columns), kTile},
                          .c = get(to),
                          .c_stride = kTile,
                          .rows = keys.size(),
                          .cols = queries_.size(),
-                         .depth = size});
+                         .depth = size,
+                         .upcoming = upcoming});
   }
 
   // result[feature, query] (+)= key_rows[:, feature] . weights[:, query]
-  void mix_keys(int64_t key_rows, int64_t size, int64_t weights, Range keys, bool adds) const {
-    simd_.tile.multiply({.a = get(key_rows),
+  void mix_keys(const float* key_rows, int64_t size, int64_t weights, Range keys, bool adds,
+                const Upcoming& upcoming) const {
+    simd_.tile.multiply({.a = key_rows,
                          .a_row_step = 1,
                          .a_depth_step = at_.stride,
-                         .b = get(weights),
-                         .b_stride = kTile,
+                         .b = {get(weights), kTile},
                          .c = get(at_.result),
                          .c_stride = kTile,
                          .rows = size,
                          .cols = queries_.size(),
                          .depth = keys.size(),
-                         .accumulate = adds});
+                         .accumulate = adds,
+                         .upcoming = upcoming});
   }
 
-  // to[key, feature] += weights[key, :] . query_rows[:, feature]
-  void mix_queries(int64_t weights, int64_t query_rows, int64_t size, Range keys,
-                   int64_t to) const {
+  // sums[key, feature] += weights[key, :] . query_rows[:, feature]
+  void mix_queries(int64_t weights, int64_t query_rows, int64_t size, Range keys, int64_t sums,
+                   const Upcoming& upcoming) const {
     simd_.tile.multiply({.a = get(weights),
                          .a_row_step = kTile,
-                         .b = get(query_rows),
-                         .b_stride = at_.stride,
-                         .c = get(to),
+                         .b = {get(query_rows), at_.stride},
+                         .c = get(sums) + (keys.first - task_.keys.first) * at_.stride,
                          .c_stride = at_.stride,
                          .rows = keys.size(),
                          .cols = size,
                          .depth = queries_.size(),
-                         .accumulate = true});
+                         .accumulate = true,
+                         .c_is_cached = false,
+                         .upcoming = upcoming});
   }
 
-  void store_result(const View& to, int64_t size) const {
-    simd_.tile.pack_transposed(float_view(get(at_.result), size, kTile, kTile), Pairing::none,
-                               get(at_.q), at_.stride);
-    simd_.flat.convert(float_view(get(at_.q), queries_.size(), size, at_.stride), {},
-                       head_of(to, queries_, head_, size));
+  void store_result(const View& to) const {
+    simd_.tile.pack_transposed(float_view(get(at_.result), to.cols, kTile, kTile), Pairing::none,
+                               {get(at_.q), at_.stride});
+    simd_.flat.convert(float_view(get(at_.q), to.rows, to.cols, at_.stride), {}, to);
   }
 
   const Simd& simd_;
   const Attention& args_;
-  const Layout& at_;
+  const AttentionTask& task_;
+  Layout at_;
   float* scratch_;
-  int64_t head_;
-  int64_t kv_head_;
+  KeyCache cache_;
   int64_t window_;
+  // The current block.
+  int64_t head_ = 0;
   Range queries_;
 };
-
-// Calls visit(block, the keys that it sees) for each block of the task's queries that sees any.
-template <typename Visit>
-void for_each_block(const Simd& simd, const Attention& args, const AttentionTask& task,
-                    const Layout& layout, float* scratch, const Visit& visit) {
-  for (int64_t head = task.heads.first; head < task.heads.end; ++head) {
-    for (int64_t first = task.queries.first; first < task.queries.end; first += kTile) {
-      QueryBlock block(simd, args, layout, scratch, head, task.queries.piece(first, kTile));
-      const Range keys = block.seen(task.keys);
-      if (keys.size() > 0) visit(block, keys);
-    }
-  }
-}
 
 }  // namespace
 
@@ -240,25 +223,12 @@ int64_t attention_scratch_floats(const Attention& args, int64_t keys) {
 }
 
 void attend(const Simd& simd, const Attention& args, const AttentionTask& task, float* scratch) {
-  for_each_block(simd, args, task, Layout(args, 0), scratch,
-                 [](QueryBlock& block, Range keys) { block.forward(keys); });
+  TaskRunner(simd, args, task, scratch).forward();
 }
 
 void attend_backward(const Simd& simd, const Attention& args, const AttentionGradients& gradients,
                      const AttentionTask& task, float* scratch) {
-  const int64_t summed_keys = task.makes_dkv ? task.keys.size() : 0;
-  const Layout layout(args, summed_keys);
-  std::fill_n(scratch + layout.dk, summed_keys * layout.stride, 0.0F);
-  std::fill_n(scratch + layout.dv, summed_keys * layout.stride, 0.0F);
-  for_each_block(simd, args, task, layout, scratch,
-                 [&](QueryBlock& block, Range keys) { block.backward(keys, gradients, task); });
-  const int64_t kv_head = task.heads.first / (args.heads / args.kv_heads);
-  const auto store = [&](int64_t sums, int64_t size, const View& to) {
-    simd.flat.convert(float_view(scratch + sums, summed_keys, size, layout.stride), {},
-                      head_of(to, task.keys, kv_head, size));
-  };
-  store(layout.dk, layout.qk_size, gradients.dk);
-  store(layout.dv, layout.v_size, gradients.dv);
+  TaskRunner(simd, args, task, scratch).backward(gradients);
 }
 
 }  // namespace lockstep::cpu

@@ -15,6 +15,7 @@ constexpr int64_t kMostDepth = 288;
 // Rows of `a` that are packed at once: whole register blocks, and whole vectors.
 constexpr int64_t kStripRows = 48;
 constexpr int64_t kMostTileRows = 22 * kStripRows;
+constexpr int64_t kStripsFetchingB = 12;
 // Packing a row or a column of a tile takes about as long as multiplying this many more.
 constexpr int64_t kPackingCost = 16;
 // Fewer multiplications than this are not worth waking a thread for.
@@ -24,7 +25,7 @@ constexpr int64_t kLeastProducts = int64_t{1} << 19;
 int64_t cached_words() {
   static const int64_t bytes =
       std::clamp<int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE), 1 << 19, 1 << 21);
-  return bytes * 2 / 3 / size_of(DType::fp32);
+  return bytes * 2 / 5 / size_of(DType::fp32);
 }
 
 class PackedMatmul {
@@ -49,9 +50,10 @@ class PackedMatmul {
   void run_tile(int64_t index, float* scratch) const {
     const Range rows = Range{0, args_.out.rows}.piece(index % row_tiles() * tile_rows_, tile_rows_);
     const Range cols = Range{0, args_.out.cols}.piece(index / row_tiles() * tile_cols_, tile_cols_);
+    const auto pack_b = args_.transpose_b ? simd_.tile.pack_transposed : simd_.tile.pack;
     for (int64_t first = 0; first < depth_.end; first += pass_words_ * per_word_) {
       const Range depth = pass_at(first);
-      pack_b(cols, depth, scratch);
+      pack_b(b_block(cols, depth), pairing(!args_.transpose_b), packed_b(scratch));
       for (int64_t row = rows.first; row < rows.end; row += kStripRows) {
         multiply_strip(rows, rows.piece(row, kStripRows), cols, depth, scratch);
       }
@@ -66,7 +68,7 @@ class PackedMatmul {
   int64_t a_stride() const { return pass_words_ + kWidestVector; }
   int64_t sums_stride() const { return round_up(tile_cols_, kWidestVector) + kWidestVector; }
   int64_t a_floats() const { return kStripRows * a_stride(); }
-  int64_t b_floats() const { return pass_words_ * tile_cols_; }
+  int64_t b_floats() const { return (pass_words_ + 1) * tile_cols_; }
 
   Pairing pairing(bool rows_are_depth) const {
     if (!paired_) return Pairing::none;
@@ -96,25 +98,20 @@ class PackedMatmul {
     }
   }
 
-  // Into panels of [pass_words_, panel_cols], reading `b` in the order that it lies in memory.
-  void pack_b(Range cols, Range depth, float* packed) const {
-    const int64_t panel = simd_.tile.panel_cols;
-    const bool rows_are_depth = !args_.transpose_b;
-    const auto pack = rows_are_depth ? simd_.tile.pack : simd_.tile.pack_transposed;
-    const int64_t step = rows_are_depth ? 8 : depth.size();
-    for (int64_t first = depth.first; first < depth.end; first += step) {
-      float* to = packed + (first - depth.first) / per_word_ * panel;
-      for (int64_t col = cols.first; col < cols.end; col += panel) {
-        pack(operand_block(args_.b, rows_are_depth, cols.piece(col, panel),
-                           depth.piece(first, step)),
-             pairing(rows_are_depth), to + (col - cols.first) * pass_words_, panel);
-      }
-    }
+  View a_block(Range rows, Range depth) const {
+    return operand_block(args_.a, args_.transpose_a, rows, depth);
+  }
+  View b_block(Range cols, Range depth) const {
+    return operand_block(args_.b, !args_.transpose_b, cols, depth);
+  }
+  Panels packed_b(float* scratch) const {
+    // One more row keeps the panels' rows from falling into the same cache sets.
+    return {scratch, simd_.tile.panel_cols, simd_.tile.panel_cols * (pass_words_ + 1)};
   }
 
   // The strip as rows of words: where it lies if it already has that form, else in `packed`.
   View words_of_a(Range strip, Range depth, float* packed) const {
-    const View part = operand_block(args_.a, args_.transpose_a, strip, depth);
+    const View part = a_block(strip, depth);
     const int64_t words = ceil_div(depth.size(), per_word_);
     const bool whole_words =
         part.dtype == DType::fp32 || (paired_ && part.cols % 2 == 0 && part.stride % 2 == 0 &&
@@ -123,18 +120,24 @@ class PackedMatmul {
       return float_view(part.as<float>(), strip.size(), words, part.stride / per_word_);
     }
     const auto pack = args_.transpose_a ? simd_.tile.pack_transposed : simd_.tile.pack;
-    pack(part, pairing(args_.transpose_a), packed, a_stride());
+    pack(part, pairing(args_.transpose_a), {packed, a_stride()});
     return float_view(packed, strip.size(), words, a_stride());
   }
 
-  Prefetch strip_after(Range rows, Range strip, Range depth) const {
-    const bool last = strip.end == rows.end;
-    if (last && depth.end == depth_.end) return {};
-    const View next = operand_block(args_.a, args_.transpose_a,
-                                    rows.piece(last ? rows.first : strip.end, kStripRows),
-                                    last ? pass_at(depth.end) : depth);
-    const int64_t size = size_of(next.dtype);
-    return {next.as<std::byte>(), next.rows, next.cols * size, next.stride * size};
+  View next_strip(Range rows, Range strip, Range depth) const {
+    if (strip.end < rows.end) return a_block(rows.piece(strip.end, kStripRows), depth);
+    if (depth.end == depth_.end) return {};
+    return a_block(rows.piece(rows.first, kStripRows), pass_at(depth.end));
+  }
+
+  // The last strips of a pass each fetch a share of the next pass's `b`.
+  View share_of_next_b(Range rows, Range strip, Range cols, Range depth) const {
+    const int64_t sharers = std::min(kStripsFetchingB, ceil_div(rows.size(), kStripRows));
+    const int64_t place = sharers - 1 - ceil_div(rows.end - strip.end, kStripRows);
+    if (place < 0 || depth.end == depth_.end) return {};
+    const View next = b_block(cols, pass_at(depth.end));
+    return block_of(next, {next.rows * place / sharers, next.rows * (place + 1) / sharers},
+                    {0, next.cols});
   }
 
   // Sums go straight to the output if it is fp32 in whole vectors, and else through scratch.
@@ -146,22 +149,22 @@ class PackedMatmul {
     float* own_sums = scratch + b_floats() + a_floats() + sums_row * sums_stride();
     const View sums = direct ? out : float_view(own_sums, out.rows, out.cols, sums_stride());
     if (!direct && adds && depth.first == 0) {
-      simd_.tile.pack(out, Pairing::none, own_sums, sums.stride);
+      simd_.tile.pack(out, Pairing::none, {own_sums, sums.stride});
     }
     const View a = words_of_a(strip, depth, scratch + b_floats());
-    simd_.tile.multiply({.a = a.as<float>(),
-                         .a_row_step = a.stride,
-                         .b = scratch,
-                         .b_stride = simd_.tile.panel_cols,
-                         .b_panel_step = simd_.tile.panel_cols * pass_words_,
-                         .c = sums.as<float>(),
-                         .c_stride = sums.stride,
-                         .rows = out.rows,
-                         .cols = out.cols,
-                         .depth = a.cols,
-                         .accumulate = adds || depth.first > 0,
-                         .paired = paired_,
-                         .next = strip_after(rows, strip, depth)});
+    simd_.tile.multiply(
+        {.a = a.as<float>(),
+         .a_row_step = a.stride,
+         .b = packed_b(scratch),
+         .c = sums.as<float>(),
+         .c_stride = sums.stride,
+         .rows = out.rows,
+         .cols = out.cols,
+         .depth = a.cols,
+         .accumulate = adds || depth.first > 0,
+         .c_is_cached = !direct && has_one_pass(),
+         .paired = paired_,
+         .upcoming = {next_strip(rows, strip, depth), share_of_next_b(rows, strip, cols, depth)}});
     if (!direct && depth.end == depth_.end) {
       simd_.flat.convert(sums, args_.bias ? block_of(args_.bias, {0, 1}, cols) : View{}, out);
     }

@@ -49,12 +49,24 @@ void mask(const QueryTile& scores, int64_t distance, int64_t window) {
   }
 }
 
+// Four running maxima, since each has to wait for its last.
+HWY_INLINE Floats column_peak(const QueryTile& tile, int64_t query, Floats start) {
+  Floats peaks[] = {start, start, start, start};
+  int64_t at = query;
+  const int64_t end = tile.rows * kTileQueries;
+  for (; at + 3 * kTileQueries < end; at += 4 * kTileQueries) {
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < 4; ++i)
+      peaks[i] = hn::Max(peaks[i], get(tile.data + at + i * kTileQueries));
+  }
+  for (; at < end; at += kTileQueries) peaks[0] = hn::Max(peaks[0], get(tile.data + at));
+  return hn::Max(hn::Max(peaks[0], peaks[1]), hn::Max(peaks[2], peaks[3]));
+}
+
 void advance(const QueryTile& scores, float* largest, float* sum, float* corrections) {
   float* data = scores.data;
   for (int64_t query = 0; query < scores.queries; query += kLanes) {
-    Floats peak = get(largest + query);
-    down_column(scores, query,
-                [&](int64_t at) LOCKSTEP_LAMBDA { peak = hn::Max(peak, get(data + at)); });
+    const Floats peak = column_peak(scores, query, get(largest + query));
     Floats total = splat(0);
     down_column(scores, query, [&](int64_t at) LOCKSTEP_LAMBDA {
       const Floats weight = exponential(hn::Sub(get(data + at), peak));

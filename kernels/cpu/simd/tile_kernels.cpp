@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <array>
+#include <span>
 #include <utility>
 
 #include "core/integers.h"
 #include "kernels/cpu/simd/dispatch.h"
+#include "kernels/cpu/simd/prefetcher.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/simd/tile_kernels.cpp"
@@ -21,7 +23,11 @@ namespace {
 constexpr int kBlockRows = 6;
 constexpr int kBlockVectors = HWY_TARGET == HWY_AVX3 ? 4 : 2;
 constexpr int64_t kPanelCols = kBlockVectors * kLanes;
-constexpr int64_t kCacheLine = 64;
+
+HWY_INLINE float* word_at(const Panels& matrix, uint64_t row, uint64_t col) {
+  const int64_t panel_step = matrix.panel_step != 0 ? matrix.panel_step : kPanelCols;
+  return matrix.data + row * matrix.stride + col / kPanelCols * panel_step + col % kPanelCols;
+}
 
 // A matrix seen as words.
 template <DType kType, Pairing kPairing>
@@ -38,8 +44,15 @@ class WordSource {
            (col + kLanes) * kColsPerWord <= view_.cols;
   }
 
+  HWY_INLINE void prefetch(int64_t row, int64_t col) const {
+    for (int64_t i = 0; i < kRowsPerWord; ++i) {
+      __builtin_prefetch(view_.as<std::byte>() +
+                         (offset_of(row, col) + i * view_.stride) * size_of(kType));
+    }
+  }
+
   HWY_INLINE Floats whole(int64_t row, int64_t col) const {
-    const int64_t offset = row * kRowsPerWord * view_.stride + col * kColsPerWord;
+    const int64_t offset = offset_of(row, col);
     if constexpr (kPairing == Pairing::none)
       return load_whole({view_.as<std::byte>(), kType}, offset);
     const uint16_t* from = view_.as<uint16_t>() + offset;
@@ -53,21 +66,29 @@ class WordSource {
   }
 
   // Any vector, with zeros for what lies outside the matrix.
-  HWY_NOINLINE void padded(int64_t row, int64_t col, float* to) const {
+  HWY_INLINE void padded(int64_t row, int64_t col, float* to) const {
+    read_padded(view_, row, col, to);
+  }
+
+ private:
+  static HWY_NOINLINE void read_padded(View view, int64_t row, int64_t col, float* to) {
     constexpr int64_t kWidth = kLanes * kColsPerWord;
     constexpr int64_t kSize = size_of(kType);
     HWY_ALIGN std::byte copy[kRowsPerWord][kWidth * kSize] = {};
-    const int64_t count = std::min(kWidth, view_.cols - col * kColsPerWord);
-    for (int64_t i = 0; i < std::min(kRowsPerWord, view_.rows - row * kRowsPerWord); ++i) {
-      const int64_t offset = (row * kRowsPerWord + i) * view_.stride + col * kColsPerWord;
-      std::memcpy(copy[i], view_.as<std::byte>() + offset * kSize, count * kSize);
+    const int64_t count = std::min(kWidth, view.cols - col * kColsPerWord);
+    for (int64_t i = 0; i < std::min(kRowsPerWord, view.rows - row * kRowsPerWord); ++i) {
+      const int64_t offset = (row * kRowsPerWord + i) * view.stride + col * kColsPerWord;
+      std::memcpy(copy[i], view.as<std::byte>() + offset * kSize, count * kSize);
     }
     hn::StoreU(WordSource({copy, kType, kRowsPerWord, kWidth, kWidth}).whole(0, 0), kFloat, to);
   }
 
- private:
   static constexpr int64_t kRowsPerWord = kPairing == Pairing::in_column ? 2 : 1;
   static constexpr int64_t kColsPerWord = kPairing == Pairing::in_row ? 2 : 1;
+
+  HWY_INLINE int64_t offset_of(int64_t row, int64_t col) const {
+    return row * kRowsPerWord * view_.stride + col * kColsPerWord;
+  }
 
   View view_;
 };
@@ -90,15 +111,6 @@ HWY_INLINE void transpose(Vector (&vectors)[kLanes]) {
 }
 
 template <typename Source>
-HWY_INLINE void copy_vector(const Source& source, int64_t row, int64_t col, float* to) {
-  if (source.holds(row, col, 1)) {
-    hn::StoreU(source.whole(row, col), kFloat, to);
-  } else {
-    source.padded(row, col, to);
-  }
-}
-
-template <typename Source>
 HWY_INLINE void transpose_square(const Source& source, int64_t row, int64_t col, float* to,
                                  int64_t stride) {
   Floats square[kLanes];
@@ -110,46 +122,79 @@ HWY_INLINE void transpose_square(const Source& source, int64_t row, int64_t col,
 }
 
 template <typename Source>
-HWY_NOINLINE void transpose_edge(const Source& source, int64_t row, int64_t col, float* to,
+HWY_NOINLINE void transpose_edge(Source source, int64_t row, int64_t col, float* to,
                                  int64_t stride) {
   HWY_ALIGN float square[kLanes][kLanes] = {};
   for (int64_t i = 0; i < std::min(kLanes, source.rows() - row); ++i) {
-    copy_vector(source, row + i, col, square[i]);
+    if (source.holds(row + i, col, 1)) {
+      hn::Store(source.whole(row + i, col), kFloat, square[i]);
+    } else {
+      source.padded(row + i, col, square[i]);
+    }
   }
   const WordSource<DType::fp32, Pairing::none> words({square, DType::fp32, kLanes, kLanes, kLanes});
   transpose_square(words, 0, 0, to, stride);
 }
 
-template <bool kTransposed, DType kType, Pairing kPairing>
-void pack_as(const View& from, float* to, int64_t stride) {
-  const WordSource<kType, kPairing> source(from);
+template <typename Source>
+void copy_words(Source source, Panels to) {
+  // Rows are too short for the processor's own prefetching to get going.
+  constexpr int64_t kVectorsAhead = 32;
   const int64_t rows = source.rows();
   const int64_t cols = source.cols();
-  for (int64_t row = 0; row < rows; row += kTransposed ? kLanes : 1) {
+  const int64_t rows_ahead = ceil_div(kVectorsAhead * kLanes, std::max(cols, kLanes));
+  for (int64_t row = 0; row < rows; ++row) {
+    const int64_t ahead = std::min(row + rows_ahead, rows - 1);
+    int64_t col = 0;
+    for (; source.holds(row, col, 1); col += kLanes) {
+      source.prefetch(ahead, col);
+      hn::StoreU(source.whole(row, col), kFloat, word_at(to, row, col));
+    }
+    for (; col < cols; col += kLanes) source.padded(row, col, word_at(to, row, col));
+  }
+}
+
+template <typename Source>
+void transpose_words(Source source, Panels to) {
+  const int64_t rows = source.rows();
+  const int64_t cols = source.cols();
+  for (int64_t row = 0; row < rows; row += kLanes) {
     for (int64_t col = 0; col < cols; col += kLanes) {
-      if constexpr (!kTransposed) {
-        copy_vector(source, row, col, to + row * stride + col);
-      } else if (source.holds(row, col, kLanes)) {
-        transpose_square(source, row, col, to + col * stride + row, stride);
-      } else {
-        transpose_edge(source, row, col, to + col * stride + row, stride);
+      if (!source.holds(row, col, kLanes)) {
+        transpose_edge(source, row, col, word_at(to, col, row), to.stride);
+        continue;
       }
+      if (row + 2 * kLanes <= rows) {
+#pragma GCC unroll 16
+        for (int i = 0; i < kLanes; ++i) source.prefetch(row + kLanes + i, col);
+      }
+      transpose_square(source, row, col, word_at(to, col, row), to.stride);
     }
   }
 }
 
-template <bool kTransposed>
-void pack(const View& from, Pairing pairing, float* to, int64_t stride) {
-  if (pairing == Pairing::in_row) {
-    pack_as<kTransposed, DType::bf16, Pairing::in_row>(from, to, stride);
-  } else if (pairing == Pairing::in_column) {
-    pack_as<kTransposed, DType::bf16, Pairing::in_column>(from, to, stride);
-  } else if (from.dtype == DType::bf16) {
-    pack_as<kTransposed, DType::bf16, Pairing::none>(from, to, stride);
-  } else if (from.dtype == DType::fp16) {
-    pack_as<kTransposed, DType::fp16, Pairing::none>(from, to, stride);
+template <bool kTransposed, DType kType, Pairing kPairing>
+void pack_as(const View& from, const Panels& to) {
+  const WordSource<kType, kPairing> source(from);
+  if constexpr (kTransposed) {
+    transpose_words(source, to);
   } else {
-    pack_as<kTransposed, DType::fp32, Pairing::none>(from, to, stride);
+    copy_words(source, to);
+  }
+}
+
+template <bool kTransposed>
+void pack(const View& from, Pairing pairing, const Panels& to) {
+  if (pairing == Pairing::in_row) {
+    pack_as<kTransposed, DType::bf16, Pairing::in_row>(from, to);
+  } else if (pairing == Pairing::in_column) {
+    pack_as<kTransposed, DType::bf16, Pairing::in_column>(from, to);
+  } else if (from.dtype == DType::bf16) {
+    pack_as<kTransposed, DType::bf16, Pairing::none>(from, to);
+  } else if (from.dtype == DType::fp16) {
+    pack_as<kTransposed, DType::fp16, Pairing::none>(from, to);
+  } else {
+    pack_as<kTransposed, DType::fp32, Pairing::none>(from, to);
   }
 }
 
@@ -165,34 +210,60 @@ HWY_INLINE Floats multiply_add(Floats a, Floats b, Floats sum) {
   return hn::MulAdd(a, b, sum);
 }
 
+// One block of c, which stays in registers.
+struct Block {
+  const float* a;
+  const float* b;
+  float* c;
+  // To ask for, one after every so many pairs of steps: a burst would stall the arithmetic.
+  std::span<const void* const> lines;
+  int64_t pairs_per_line;
+};
+
 template <bool kPaired, int kRows, int kVectors>
-void multiply_block(const TileProduct& product, const float* a, const float* b, float* c) {
-  const int64_t a_row_step = product.a_row_step;
-  const int64_t c_stride = product.c_stride;
+HWY_INLINE void add_outer_product(const float* a, int64_t a_row_step, const float* b,
+                                  Floats (&sums)[kRows][kVectors]) {
+  Floats b_row[kVectors];
+#pragma GCC unroll 4
+  for (int j = 0; j < kVectors; ++j) b_row[j] = hn::LoadU(kFloat, b + j * kLanes);
+#pragma GCC unroll 6
+  for (int i = 0; i < kRows; ++i) {
+    float word = 0;
+    std::memcpy(&word, a + i * a_row_step, sizeof word);
+    const Floats a_element = splat(word);
+#pragma GCC unroll 4
+    for (int j = 0; j < kVectors; ++j) {
+      sums[i][j] = multiply_add<kPaired>(a_element, b_row[j], sums[i][j]);
+    }
+  }
+}
+
+template <bool kPaired, int kRows, int kVectors>
+void multiply_block(const TileProduct& product, const Block& block) {
   Floats sums[kRows][kVectors];
 #pragma GCC unroll 24
-  for (int n = 0; n < kRows * kVectors; ++n) {
-    sums[n / kVectors][n % kVectors] = hn::Zero(kFloat);
-    __builtin_prefetch(c + n / kVectors * c_stride + n % kVectors * kLanes, 1);
-  }
-  for (int64_t left = product.depth; left > 0; --left) {
-    Floats b_row[kVectors];
-#pragma GCC unroll 4
-    for (int j = 0; j < kVectors; ++j) b_row[j] = hn::LoadU(kFloat, b + j * kLanes);
-#pragma GCC unroll 6
-    for (int i = 0; i < kRows; ++i) {
-      float word = 0;
-      std::memcpy(&word, a + i * a_row_step, sizeof word);
-      const Floats a_element = splat(word);
-#pragma GCC unroll 4
-      for (int j = 0; j < kVectors; ++j) {
-        sums[i][j] = multiply_add<kPaired>(a_element, b_row[j], sums[i][j]);
-      }
+  for (int n = 0; n < kRows * kVectors; ++n) sums[n / kVectors][n % kVectors] = hn::Zero(kFloat);
+  const float* a = block.a;
+  const float* b = block.b;
+  const int64_t a_row_step = product.a_row_step;
+  const int64_t a_step = product.a_depth_step;
+  const int64_t b_step = product.b.stride;
+  const auto step = [&]() LOCKSTEP_LAMBDA {
+    add_outer_product<kPaired>(a, a_row_step, b, sums);
+    a += a_step;
+    b += b_step;
+  };
+  for (const void* line : block.lines) {
+    __builtin_prefetch(line, 0, 2);
+    for (int64_t pair = block.pairs_per_line; pair > 0; --pair) {
+      step();
+      step();
     }
-    a += product.a_depth_step;
-    b += product.b_stride;
   }
+  for (const float* end = block.b + product.depth * b_step; b != end;) step();
   const bool accumulate = product.accumulate;
+  const int64_t c_stride = product.c_stride;
+  float* c = block.c;
 #pragma GCC unroll 24
   for (int n = 0; n < kRows * kVectors; ++n) {
     float* to = c + n / kVectors * c_stride + n % kVectors * kLanes;
@@ -211,47 +282,30 @@ template <bool kPaired>
 constexpr auto kBlocks =
     list_blocks<kPaired>(std::make_integer_sequence<int, kBlockRows * kBlockVectors>());
 
-// Spreads the requests for some memory over a number of calls, since a burst of them would stall.
-class Prefetcher {
- public:
-  Prefetcher(const Prefetch& memory, int64_t calls)
-      : memory_(memory),
-        lines_per_call_(ceil_div(memory.rows * ceil_div(memory.row_bytes, kCacheLine), calls)) {}
-
-  HWY_INLINE void advance() {
-    for (int64_t line = 0; line < lines_per_call_ && row_ < memory_.rows; ++line) {
-      __builtin_prefetch(memory_.data + row_ * memory_.stride_bytes + offset_, 0, 2);
-      offset_ += kCacheLine;
-      if (offset_ >= memory_.row_bytes) {
-        offset_ = 0;
-        ++row_;
-      }
-    }
+HWY_INLINE void prefetch_block(const float* c, int64_t stride, int64_t rows) {
+  for (int64_t row = 0; row < rows; ++row) {
+#pragma GCC unroll 4
+    for (int j = 0; j < kBlockVectors; ++j) __builtin_prefetch(c + row * stride + j * kLanes, 1);
   }
-
- private:
-  Prefetch memory_;
-  int64_t lines_per_call_;
-  int64_t row_ = 0;
-  int64_t offset_ = 0;
-};
+}
 
 // A few rows of a stay in the L1 cache while all of b streams past them.
 void multiply(const TileProduct& product) {
   constexpr bool kCanPair = HWY_TARGET == HWY_AVX3;
   const auto& blocks = product.paired ? kBlocks<kCanPair> : kBlocks<false>;
-  const int64_t panel_step = product.b_panel_step != 0 ? product.b_panel_step : kPanelCols;
-  const int64_t panels = ceil_div(product.cols, kPanelCols);
-  Prefetcher prefetcher(product.next, ceil_div(product.rows, kBlockRows) * panels);
+  Prefetcher prefetcher(product.upcoming);
+  const int64_t count = ceil_div(product.rows, kBlockRows) * ceil_div(product.cols, kPanelCols);
+  const int64_t lines = std::min(ceil_div(prefetcher.left(), count), product.depth / 2);
+  const int64_t pairs_per_line = product.depth / 2 / std::max<int64_t>(lines, 1);
   for (int64_t row = 0; row < product.rows; row += kBlockRows) {
     const int64_t rows = std::min<int64_t>(kBlockRows, product.rows - row);
-    for (int64_t panel = 0; panel < panels; ++panel) {
-      const int64_t col = panel * kPanelCols;
+    for (int64_t col = 0; col < product.cols; col += kPanelCols) {
       const int64_t vectors = ceil_div(std::min(kPanelCols, product.cols - col), kLanes);
-      prefetcher.advance();
+      float* c = product.c + row * product.c_stride + col;
+      if (!product.c_is_cached) prefetch_block(c, product.c_stride, rows);
       blocks[(rows - 1) * kBlockVectors + vectors - 1](
-          product, product.a + row * product.a_row_step, product.b + panel * panel_step,
-          product.c + row * product.c_stride + col);
+          product, {product.a + row * product.a_row_step, word_at(product.b, 0, col), c,
+                    prefetcher.take(lines), pairs_per_line});
     }
   }
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <cstddef>
+#include <array>
 #include <cstdint>
 
 #include "core/view.h"
@@ -16,12 +16,11 @@ constexpr int64_t kWidestVector = 16;
 // Which two bf16 values share a word. With `none`, each element becomes a float.
 enum class Pairing : uint8_t { none, in_row, in_column };
 
-// Memory to ask for a little at a time while a product runs.
-struct Prefetch {
-  const std::byte* data = nullptr;
-  int64_t rows = 0;
-  int64_t row_bytes = 0;
-  int64_t stride_bytes = 0;
+// A matrix of words, which may be stored as panels of TileKernels::panel_cols columns each.
+struct Panels {
+  float* data = nullptr;
+  int64_t stride = 0;
+  int64_t panel_step = 0;  // from one panel to the next; 0 for a plain matrix
 };
 
 // c (+)= a b. Each element's sum runs from zero in the order of the depth, so its bits do not
@@ -30,26 +29,26 @@ struct TileProduct {
   const float* a = nullptr;
   int64_t a_row_step = 0;
   int64_t a_depth_step = 1;
-  const float* b = nullptr;
-  int64_t b_stride = 0;
-  int64_t b_panel_step = 0;  // from one panel of columns to the next; 0 for a plain matrix
+  Panels b;
   float* c = nullptr;
   int64_t c_stride = 0;
   int64_t rows = 0;
   int64_t cols = 0;  // rounded up to whole vectors in b and c
   int64_t depth = 0;
   bool accumulate = false;
+  bool c_is_cached = true;
   bool paired = false;  // needs InstructionSet::avx512_bf16
-  Prefetch next;
+  // Memory that is needed next. It is asked for a line at a time during the arithmetic.
+  std::array<View, 2> upcoming;
 };
 
 struct TileKernels {
   int64_t lanes;
   int64_t panel_cols;
   // Writes the words of `from`, and zeros up to the end of each row's last vector.
-  void (*pack)(const View& from, Pairing pairing, float* to, int64_t stride);
+  void (*pack)(const View& from, Pairing pairing, const Panels& to);
   // The same, transposed. It pads the number of rows to whole vectors too.
-  void (*pack_transposed)(const View& from, Pairing pairing, float* to, int64_t stride);
+  void (*pack_transposed)(const View& from, Pairing pairing, const Panels& to);
   void (*multiply)(const TileProduct& product);
 };
 
