@@ -62,6 +62,11 @@ bool holds_earlier_model(const fs::path& folder) {
 void check_replaceable(const fs::path& folder) {
   if (!fs::exists(folder)) return;
   if (!fs::is_directory(folder)) refuse("{} is a file, not a folder", folder.string());
+  // The user's shell would be left in the folder that was replaced.
+  if (fs::equivalent(folder, ".")) {
+    refuse("{} is the working directory, which cannot be replaced; name a folder in it",
+           folder.string());
+  }
   if (fs::is_empty(folder) || holds_earlier_model(folder)) return;
   refuse(
       "{} is neither empty nor a model that Lockstep wrote, so it is left as it is; move it "

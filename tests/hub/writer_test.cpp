@@ -62,6 +62,7 @@ TEST_F(Hub, OnlyAnEmptyFolderOrOurOwnModelIsReplaced) {
   scratch.write("notes/config.json", "mine");
   expect_refused([&] { write_waves(scratch / "notes"); }, {"notes", "left as it is"});
   expect_refused([&] { write_waves(scratch / "notes/config.json"); }, {"is a file"});
+  expect_refused([&] { write_waves("."); }, {"working directory"});
   EXPECT_EQ(contents_of(scratch / "notes/config.json"), "mine");
 
   fs::create_directory(model);
