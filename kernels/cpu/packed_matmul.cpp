@@ -16,8 +16,12 @@ constexpr int64_t kMostDepth = 288;
 constexpr int64_t kStripRows = 48;
 constexpr int64_t kMostTileRows = 22 * kStripRows;
 constexpr int64_t kStripsFetchingB = 12;
+// Rows a multiple of this many floats apart share too few cache sets, and rows
+// further apart than the second number take too many pages.
+constexpr int64_t kCollidingStride = 512;
+constexpr int64_t kMostUnpackedStride = 1024;
 // Packing a row or a column of a tile takes about as long as multiplying this many more.
-constexpr int64_t kPackingCost = 16;
+constexpr int64_t kPackingCost = 32;
 // Fewer multiplications than this are not worth waking a thread for.
 constexpr int64_t kLeastProducts = int64_t{1} << 19;
 
@@ -50,12 +54,11 @@ class PackedMatmul {
   void run_tile(int64_t index, float* scratch) const {
     const Range rows = Range{0, args_.out.rows}.piece(index % row_tiles() * tile_rows_, tile_rows_);
     const Range cols = Range{0, args_.out.cols}.piece(index / row_tiles() * tile_cols_, tile_cols_);
-    const auto pack_b = args_.transpose_b ? simd_.tile.pack_transposed : simd_.tile.pack;
     for (int64_t first = 0; first < depth_.end; first += pass_words_ * per_word_) {
       const Range depth = pass_at(first);
-      pack_b(b_block(cols, depth), pairing(!args_.transpose_b), packed_b(scratch));
+      const Panels b = words_of_b(cols, depth, scratch);
       for (int64_t row = rows.first; row < rows.end; row += kStripRows) {
-        multiply_strip(rows, rows.piece(row, kStripRows), cols, depth, scratch);
+        multiply_strip(rows, rows.piece(row, kStripRows), cols, depth, b, scratch + b_floats());
       }
     }
   }
@@ -85,11 +88,12 @@ class PackedMatmul {
     int64_t best = std::numeric_limits<int64_t>::max();
     for (int64_t across = fewest_across; across < fewest_across + threads; ++across) {
       const int64_t cols = ceil_div(panels, across) * panel;
-      for (int64_t down = fewest_down; down < fewest_down + threads; ++down) {
+      for (int64_t down = fewest_down; down < fewest_down + 4 * threads; ++down) {
         const int64_t rows = round_up(ceil_div(args_.out.rows, down), kWidestVector);
         const int64_t count = ceil_div(args_.out.rows, rows) * ceil_div(args_.out.cols, cols);
-        const int64_t time =
-            ceil_div(count, threads) * (rows + kPackingCost) * (cols + kPackingCost);
+        // Threads drift apart, which wastes about an eighth of a tile at the end.
+        const int64_t eighths = 8 * ceil_div(count, threads) + (threads > 1 ? 1 : 0);
+        const int64_t time = eighths * (rows + kPackingCost) * (cols + kPackingCost);
         if (time >= best) continue;
         best = time;
         tile_rows_ = rows;
@@ -104,9 +108,20 @@ class PackedMatmul {
   View b_block(Range cols, Range depth) const {
     return operand_block(args_.b, !args_.transpose_b, cols, depth);
   }
-  Panels packed_b(float* scratch) const {
+
+  // The block as panels of words: where it lies if the cache can hold it there, else in `packed`.
+  Panels words_of_b(Range cols, Range depth, float* packed) const {
+    const View part = b_block(cols, depth);
+    const bool spreads = part.stride <= kMostUnpackedStride && part.stride % kCollidingStride != 0;
+    const bool whole_vectors = part.stride % kWidestVector == 0 && part.cols % kWidestVector == 0;
+    if (part.dtype == DType::fp32 && !args_.transpose_b && spreads && whole_vectors) {
+      return {part.as<float>(), part.stride};
+    }
     // One more row keeps the panels' rows from falling into the same cache sets.
-    return {scratch, simd_.tile.panel_cols, simd_.tile.panel_cols * (pass_words_ + 1)};
+    const Panels panels{packed, simd_.tile.panel_cols, simd_.tile.panel_cols * (pass_words_ + 1)};
+    const auto pack = args_.transpose_b ? simd_.tile.pack_transposed : simd_.tile.pack;
+    pack(part, pairing(!args_.transpose_b), panels);
+    return panels;
   }
 
   // The strip as rows of words: where it lies if it already has that form, else in `packed`.
@@ -141,31 +156,33 @@ class PackedMatmul {
   }
 
   // Sums go straight to the output if it is fp32 in whole vectors, and else through scratch.
-  void multiply_strip(Range rows, Range strip, Range cols, Range depth, float* scratch) const {
+  void multiply_strip(Range rows, Range strip, Range cols, Range depth, const Panels& b,
+                      float* scratch) const {
     const View out = block_of(args_.out, strip, cols);
     const bool direct = out.dtype == DType::fp32 && !args_.bias && out.cols % simd_.tile.lanes == 0;
     const bool adds = args_.write == Write::accumulate;
     const int64_t sums_row = has_one_pass() ? 0 : strip.first - rows.first;
-    float* own_sums = scratch + b_floats() + a_floats() + sums_row * sums_stride();
+    float* own_sums = scratch + a_floats() + sums_row * sums_stride();
     const View sums = direct ? out : float_view(own_sums, out.rows, out.cols, sums_stride());
     if (!direct && adds && depth.first == 0) {
       simd_.tile.pack(out, Pairing::none, {own_sums, sums.stride});
     }
-    const View a = words_of_a(strip, depth, scratch + b_floats());
-    simd_.tile.multiply(
-        {.a = a.as<float>(),
-         .a_row_step = a.stride,
-         .b = packed_b(scratch),
-         .c = sums.as<float>(),
-         .c_stride = sums.stride,
-         .rows = out.rows,
-         .cols = out.cols,
-         .depth = a.cols,
-         .accumulate = adds || depth.first > 0,
-         .c_is_cached = !direct && has_one_pass(),
-         .paired = paired_,
-         .upcoming = {next_strip(rows, strip, depth), share_of_next_b(rows, strip, cols, depth)}});
-    if (!direct && depth.end == depth_.end) {
+    const bool converts = !direct && depth.end == depth_.end;
+    const View a = words_of_a(strip, depth, scratch);
+    simd_.tile.multiply({.a = a.as<float>(),
+                         .a_row_step = a.stride,
+                         .b = b,
+                         .c = sums.as<float>(),
+                         .c_stride = sums.stride,
+                         .rows = out.rows,
+                         .cols = out.cols,
+                         .depth = a.cols,
+                         .accumulate = adds || depth.first > 0,
+                         .c_is_cached = !direct && has_one_pass(),
+                         .paired = paired_,
+                         .upcoming = {next_strip(rows, strip, depth),
+                                      converts ? out : share_of_next_b(rows, strip, cols, depth)}});
+    if (converts) {
       simd_.flat.convert(sums, args_.bias ? block_of(args_.bias, {0, 1}, cols) : View{}, out);
     }
   }

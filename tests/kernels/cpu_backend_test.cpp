@@ -25,6 +25,7 @@ std::vector<KernelCase> large_cases() {
   return {matmul_case(1100, 70, 600, b_transposed, biased),
           matmul_case(70, 1300, 290, b_transposed, same, 2),
           matmul_case(130, 203, 1201, plain, same, 1),
+          matmul_case(70, 144, 600, plain, wide, 16),
           matmul_case(203, 128, 1201, a_transposed, accumulated),
           matmul_case(150, 131, 700, a_transposed, accumulated, 5),
           attention_case({.lengths = {520}, .heads = 2, .qk_size = 24}),

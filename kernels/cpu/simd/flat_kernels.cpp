@@ -1,5 +1,6 @@
 #include "kernels/cpu/simd/flat_kernels.h"
 
+#include <array>
 #include <cmath>
 
 #include "kernels/cpu/simd/dispatch.h"
@@ -70,16 +71,28 @@ HWY_FLATTEN void adamw(const AdamWViews& views, const AdamWStep& shared_step, Ra
   });
 }
 
-void convert(const View& from, const View& bias, const View& to) {
+// Every 16-bit matmul ends here, so the types are constants of the loop.
+template <DType kFrom, DType kTo>
+void convert_as(const View& from, const View& bias, const View& to) {
   const Row addend = row_of(bias, 0);
   for (int64_t row = 0; row < from.rows; ++row) {
-    const Row in = row_of(from, row);
-    const Row out = row_of(to, row);
+    const Row in = {row_of(from, row).data, kFrom};
+    const Row out = {row_of(to, row).data, kTo};
     for_each_part(from.cols, [&](Part part) LOCKSTEP_LAMBDA {
       const Floats value = load(in, part);
       store(addend ? hn::Add(value, load(addend, part)) : value, out, part);
     });
   }
+}
+
+template <DType kFrom>
+constexpr std::array kConversionsFrom = {
+    convert_as<kFrom, DType::fp32>, convert_as<kFrom, DType::bf16>, convert_as<kFrom, DType::fp16>};
+
+void convert(const View& from, const View& bias, const View& to) {
+  static constexpr std::array kConversions = {
+      kConversionsFrom<DType::fp32>, kConversionsFrom<DType::bf16>, kConversionsFrom<DType::fp16>};
+  kConversions[static_cast<int>(from.dtype)][static_cast<int>(to.dtype)](from, bias, to);
 }
 
 void sum_rows(const View& rows, const View& sum, Write write) {
