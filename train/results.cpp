@@ -10,20 +10,6 @@
 namespace lockstep {
 namespace {
 
-// The other ranks wait while one reads, and must know that it is alive.
-class WithHeartbeat final : public WeightSource {
- public:
-  WithHeartbeat(WeightSource& source, World& world) : source_(source), world_(world) {}
-  void read(const Parameter& parameter, int64_t first, std::span<float> values) override {
-    world_.heartbeat();
-    source_.read(parameter, first, values);
-  }
-
- private:
-  WeightSource& source_;
-  World& world_;
-};
-
 int64_t largest(int64_t mine, World& world) {
   for (const std::string& theirs : world.all_gather(std::to_string(mine))) {
     mine = std::max<int64_t>(mine, std::stoll(theirs));
@@ -35,10 +21,10 @@ int64_t largest(int64_t mine, World& world) {
 
 void export_final_model(const RunFolder& folder, int64_t step, World& world) {
   if (world.is_root()) {
-    CheckpointReader checkpoint(Catalog(folder.path()).path_of(step));
+    CheckpointReader checkpoint(Catalog(folder.path()).path_of(step),
+                                [&world] { world.heartbeat(); });
     const Manifest& saved = checkpoint.manifest();
-    WithHeartbeat weights(checkpoint, world);
-    write_model_folder(folder.model_path(), saved.shape, weights, saved.precision, saved.tokens);
+    write_model_folder(folder.model_path(), saved.shape, checkpoint, saved.precision, saved.tokens);
   }
   world.barrier();
 }

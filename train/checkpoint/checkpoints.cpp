@@ -36,7 +36,11 @@ class Checkpoints::Impl {
     });
     if (start_.resumed) saved_step_ = loaded_step();
     saver_.emplace(folder_, config_.checkpoint, world_, device_, to_save);
-    return verdict.empty();
+    if (!verdict.empty()) return false;
+    const int64_t every = config_.checkpoint.every;
+    if (every > 0 && (plan_.last_step - 1) / every > loaded_step() / every)
+      saver_->reserve_staging();
+    return true;
   }
 
   void after_step(const Progress& progress) {

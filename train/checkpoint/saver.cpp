@@ -93,14 +93,21 @@ void Saver::open(Manifest manifest) {
   began_ = Clock::now();
 }
 
-float* Saver::copy_to_staging() {
+void Saver::reserve_staging() {
   const int64_t elements = starts_.back();
-  if (elements == 0) return nullptr;
-  if (!staging_) {
-    const int64_t bytes = elements * size_of(DType::fp32);
-    staging_ = {static_cast<float*>(device_.allocate(bytes, Place::host)),
-                [this, bytes](float* memory) { device_.release(memory, bytes, Place::host); }};
-  }
+  if (staging_ || elements == 0) return;
+  const int64_t bytes = elements * size_of(DType::fp32);
+  staging_ = {static_cast<float*>(device_.allocate(bytes, Place::host)),
+              [this, bytes](float* memory) { device_.release(memory, bytes, Place::host); }};
+  // The first touch of fresh pages costs many times what a copy does.
+  touching_ = std::async(std::launch::async,
+                         [this, elements] { std::fill_n(staging_.get(), elements, 0.0F); });
+}
+
+float* Saver::copy_to_staging() {
+  reserve_staging();
+  if (touching_.valid()) touching_.get();
+  const int64_t elements = starts_.back();
   const View staging{staging_.get(), DType::fp32, 1, elements, elements, Place::host};
   device_.wait(Stream::download, device_.record(Stream::compute));  // the step's update
   for (size_t part = 0; part < sources_.size(); ++part) {
@@ -169,8 +176,8 @@ void Saver::give_up(const std::exception& cause) const {
   std::error_code ignored;
   if (world_.is_root()) std::filesystem::remove_all(catalog_.partial_path_of(step_), ignored);
   world_.barrier();
-  fail("saving step {} failed: {}. Mend that and launch again: the last good checkpoint is intact",
-       step_, cause.what());
+  fail("saving step {} failed: {}. No good checkpoint was lost; mend that and launch again", step_,
+       cause.what());
 }
 
 }  // namespace lockstep

@@ -25,6 +25,8 @@ class Saver {
   Saver(const Saver&) = delete;
   Saver& operator=(const Saver&) = delete;
 
+  // Takes the memory for background saves ahead of the first, so that a lack of it shows early.
+  void reserve_staging();
   // Returns once the pieces are copied; the files are made on other threads.
   void save_in_background(Manifest manifest);
   // Needs no copy of the state.
@@ -68,6 +70,7 @@ class Saver {
   std::atomic<bool> advanced_ = false;
   std::atomic<bool> cancelled_ = false;
   // Last, so that their threads end before what they use does.
+  std::future<void> touching_;
   std::future<Written> writing_;
   std::future<void> committing_;
 };
