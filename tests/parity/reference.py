@@ -13,8 +13,7 @@ STEPS = 10
 ROWS_A_STEP = 3
 NO_TARGET = -100
 OPTIM = {
-    "lr": 3e-3,
-    "min_lr": 3e-4,
+    "min_lr": 1e-5,
     "warmup_steps": 3,
     "schedule": "cosine",
     "betas": [0.9, 0.95],
@@ -32,6 +31,7 @@ class Case:
     stored_as: torch.dtype = torch.float32
     shard_size: str = "1GB"
     seq_len: int = 33
+    lr: float = 3e-3
     recorded: bool = False
 
 
@@ -59,6 +59,8 @@ CASES = {
         rope_theta=500000.0,
         shard_size="2MB",
         seq_len=601,
+        # At 3e-3 this model amplifies rounding: PyTorch's own fp32 and fp64 norms part by 2e-3.
+        lr=3e-4,
     ),
 }
 
@@ -118,15 +120,15 @@ def mean_loss(model, documents):
     return total / targets
 
 
-def rate_at(step):
+def rate_at(step, peak):
     warmup = OPTIM["warmup_steps"]
     if step <= warmup:
-        return OPTIM["lr"] * step / warmup
+        return peak * step / warmup
     share = (1 + math.cos(math.pi * (step - 1 - warmup) / (STEPS - warmup))) / 2
-    return OPTIM["min_lr"] + (OPTIM["lr"] - OPTIM["min_lr"]) * share
+    return OPTIM["min_lr"] + (peak - OPTIM["min_lr"]) * share
 
 
-def train_with_torch(model, steps):
+def train_with_torch(model, steps, lr):
     weights = list(model.parameters())
     optimizer = torch.optim.AdamW(
         [
@@ -139,11 +141,13 @@ def train_with_torch(model, steps):
     history = {"loss": [], "grad_norm": []}
     for step, documents in enumerate(steps, start=1):
         for group in optimizer.param_groups:
-            group["lr"] = rate_at(step)
+            group["lr"] = rate_at(step, lr)
         optimizer.zero_grad()
         loss = mean_loss(model, documents)
         loss.backward()
-        norm = torch.nn.utils.clip_grad_norm_(weights, OPTIM["grad_clip"])
+        # clip_grad_norm_ sums in fp32, and is off by 1e-4 on a tensor of a million elements.
+        norm = torch.nn.utils.get_total_norm([weight.grad.double() for weight in weights])
+        torch.nn.utils.clip_grads_with_norm_(weights, OPTIM["grad_clip"], norm)
         optimizer.step()
         history["loss"].append(loss.item())
         history["grad_norm"].append(norm.item())
@@ -163,12 +167,12 @@ def write_case(case, folder):
         "model": {"init_from": "model"},
         "data": data | {"packing": "split", "shuffle": False},
         "train": {"steps": STEPS, "global_batch": ROWS_A_STEP, "precision": "fp32"},
-        "optim": OPTIM,
+        "optim": OPTIM | {"lr": case.lr},
     }
     write_json(folder / "config.yaml", config)
 
     model = load(folder / "model")
-    expected = train_with_torch(model, steps)
+    expected = train_with_torch(model, steps, case.lr)
     expected["valid_loss"] = mean_loss(model, valid).item()
     write_json(folder / "expected.json", expected)
     return expected

@@ -19,8 +19,7 @@
     "precision": "fp32"
   },
   "optim": {
-    "lr": 0.003,
-    "min_lr": 0.0003,
+    "min_lr": 1e-05,
     "warmup_steps": 3,
     "schedule": "cosine",
     "betas": [
@@ -29,6 +28,7 @@
     ],
     "eps": 1e-08,
     "weight_decay": 0.1,
-    "grad_clip": 1.0
+    "grad_clip": 1.0,
+    "lr": 0.003
   }
 }
