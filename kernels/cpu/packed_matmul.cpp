@@ -86,9 +86,10 @@ class PackedMatmul {
     const int64_t fewest_across = ceil_div(panels, cached_words() / pass_words_ / panel);
     const int64_t fewest_down = ceil_div(args_.out.rows, kMostTileRows);
     int64_t best = std::numeric_limits<int64_t>::max();
-    for (int64_t across = fewest_across; across < fewest_across + threads; ++across) {
+    for (int64_t across = fewest_across; across < std::min(fewest_across + threads, panels + 1);
+         ++across) {
       const int64_t cols = ceil_div(panels, across) * panel;
-      for (int64_t down = fewest_down; down < fewest_down + 4 * threads; ++down) {
+      for (int64_t down = fewest_down; (down - fewest_down) * across < 4 * threads; ++down) {
         const int64_t rows = round_up(ceil_div(args_.out.rows, down), kWidestVector);
         const int64_t count = ceil_div(args_.out.rows, rows) * ceil_div(args_.out.cols, cols);
         // Threads drift apart, which wastes about an eighth of a tile at the end.

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -11,61 +10,65 @@
 
 namespace lockstep::cpu {
 
-// Deals out the cache lines of some views, a few at a time.
+constexpr int64_t kCacheLine = 64;
+
+// Rows to ask for during one loop, a cache line before every few pairs of its steps: a burst of
+// requests would stall the arithmetic.
+struct PrefetchRows {
+  const std::byte* first = nullptr;
+  int64_t count = 0;
+  int64_t step = 0;
+  int64_t lines = 0;
+  int64_t pairs_per_line = 0;
+};
+
+// Deals the rows of some views out evenly among `loops` loops of `pairs` pairs of steps each.
 class Prefetcher {
  public:
-  static constexpr int64_t kMostLines = 128;
-
-  explicit Prefetcher(std::span<const View> views) : next_(views.data()) {
-    for (const View& view : views) left_ += view.rows * lines_in_row(view);
+  Prefetcher(std::span<const View> views, int64_t loops, int64_t pairs)
+      : views_(views), pairs_(pairs) {
+    int64_t lines = 0;
+    for (const View& view : views) lines += view.rows * lines_in_row(view);
+    // A view's last loop may be all but empty.
+    lines_per_loop_ = ceil_div(lines, std::max<int64_t>(loops - 1, 1));
   }
 
-  int64_t left() const { return left_; }
-
-  // Valid until the next call.
-  std::span<const void* const> take(int64_t most) {
-    const int64_t count = std::min({most, left_, kMostLines});
-    left_ -= count;
-    Cursor at = cursor_;
-    for (int64_t i = 0; i < count;) {
-      while (at.rows_left == 0) at = start_of(*next_++);
-      const int64_t end = std::min(count, i + (at.row_bytes - at.offset) / kCacheLine);
-      for (; i < end; ++i, at.offset += kCacheLine) lines_[i] = at.row + at.offset;
-      if (at.offset < at.row_bytes) break;
-      at.offset = 0;
-      at.row += at.row_step;
-      --at.rows_left;
+  PrefetchRows take() {
+    while (rows_left_ == 0) {
+      if (views_.empty()) return {};
+      start(views_.front());
+      views_ = views_.subspan(1);
     }
-    cursor_ = at;
-    return {lines_.data(), static_cast<size_t>(count)};
+    PrefetchRows rows = next_;
+    rows.count = std::min(rows.count, rows_left_);
+    rows_left_ -= rows.count;
+    if (rows_left_ > 0) next_.first += rows.count * rows.step;
+    return rows;
   }
 
  private:
-  static constexpr int64_t kCacheLine = 64;
-
-  struct Cursor {
-    const std::byte* row = nullptr;
-    int64_t row_step = 0;
-    int64_t row_bytes = 0;
-    int64_t rows_left = 0;
-    int64_t offset = 0;
-  };
-
-  // Exact if every row starts where the first does in its line.
-  static int64_t lines_in_row(const View& view) {
+  // Exact if every row starts where the first does in its line. Longer rows than a loop has room
+  // for are cut short.
+  int64_t lines_in_row(const View& view) const {
+    if (view.cols == 0) return 0;
     const auto lead = reinterpret_cast<intptr_t>(view.data) % kCacheLine;
-    return view.cols == 0 ? 0 : ceil_div(lead + view.cols * size_of(view.dtype), kCacheLine);
+    return std::min(ceil_div(lead + view.cols * size_of(view.dtype), kCacheLine), pairs_);
   }
 
-  static Cursor start_of(const View& view) {
-    return {view.as<std::byte>(), view.stride * size_of(view.dtype),
-            lines_in_row(view) * kCacheLine, view.cols > 0 ? view.rows : 0};
+  void start(const View& view) {
+    const int64_t lines = lines_in_row(view);
+    if (lines == 0 || view.rows == 0) return;
+    const int64_t count = std::min(ceil_div(lines_per_loop_, lines), pairs_ / lines);
+    next_ = {view.as<std::byte>(), count, view.stride * size_of(view.dtype), lines,
+             pairs_ / (count * lines)};
+    rows_left_ = view.rows;
   }
 
-  const View* next_;
-  Cursor cursor_;
-  int64_t left_ = 0;
-  std::array<const void*, kMostLines> lines_;
+  std::span<const View> views_;
+  int64_t pairs_;
+  int64_t lines_per_loop_ = 0;
+  PrefetchRows next_;
+  int64_t rows_left_ = 0;
 };
 
 }  // namespace lockstep::cpu
