@@ -33,7 +33,7 @@ class FakeRun : public ::testing::Test {
   std::string refusal(const FakeJob& job, int64_t last_step = 20) const {
     scratch_.write(job.config.run.dir / ".lock", "");
     const auto before = snapshot(scratch_.path());
-    const std::string error = job.run(2, last_step).error;
+    std::string error = job.run(2, last_step).error;
     EXPECT_TRUE(snapshot(scratch_.path()) == before) << error;
     return error;
   }
