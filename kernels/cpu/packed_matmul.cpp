@@ -54,9 +54,11 @@ class PackedMatmul {
   void run_tile(int64_t index, float* scratch) const {
     const Range rows = Range{0, args_.out.rows}.piece(index % row_tiles() * tile_rows_, tile_rows_);
     const Range cols = Range{0, args_.out.cols}.piece(index / row_tiles() * tile_cols_, tile_cols_);
+    // One more row keeps the panels' rows from falling into the same cache sets.
+    const Panels packed{scratch, simd_.tile.panel_cols, simd_.tile.panel_cols * (pass_words_ + 1)};
     for (int64_t first = 0; first < depth_.end; first += pass_words_ * per_word_) {
       const Range depth = pass_at(first);
-      const Panels b = words_of_b(cols, depth, scratch);
+      const Panels b = words_of_b(cols, depth, packed);
       for (int64_t row = rows.first; row < rows.end; row += kStripRows) {
         multiply_strip(rows, rows.piece(row, kStripRows), cols, depth, b, scratch + b_floats());
       }
@@ -111,18 +113,16 @@ class PackedMatmul {
   }
 
   // The block as panels of words: where it lies if the cache can hold it there, else in `packed`.
-  Panels words_of_b(Range cols, Range depth, float* packed) const {
+  Panels words_of_b(Range cols, Range depth, const Panels& packed) const {
     const View part = b_block(cols, depth);
     const bool spreads = part.stride <= kMostUnpackedStride && part.stride % kCollidingStride != 0;
     const bool whole_vectors = part.stride % kWidestVector == 0 && part.cols % kWidestVector == 0;
     if (part.dtype == DType::fp32 && !args_.transpose_b && spreads && whole_vectors) {
       return {part.as<float>(), part.stride};
     }
-    // One more row keeps the panels' rows from falling into the same cache sets.
-    const Panels panels{packed, simd_.tile.panel_cols, simd_.tile.panel_cols * (pass_words_ + 1)};
     const auto pack = args_.transpose_b ? simd_.tile.pack_transposed : simd_.tile.pack;
-    pack(part, pairing(!args_.transpose_b), panels);
-    return panels;
+    pack(part, pairing(!args_.transpose_b), packed);
+    return packed;
   }
 
   // The strip as rows of words: where it lies if it already has that form, else in `packed`.

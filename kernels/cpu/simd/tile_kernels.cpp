@@ -115,8 +115,11 @@ HWY_INLINE void prefetch_block(const float* c, int64_t stride, int64_t rows) {
 
 // A few rows of a stay in the L1 cache while all of b streams past them.
 void multiply(const TileProduct& product) {
-  constexpr bool kCanPair = HWY_TARGET == HWY_AVX3;
-  const auto& blocks = product.paired ? kBlocks<kCanPair> : kBlocks<false>;
+#if HWY_TARGET == HWY_AVX3
+  const auto& blocks = product.paired ? kBlocks<true> : kBlocks<false>;
+#else
+  const auto& blocks = kBlocks<false>;
+#endif
   const int64_t count = ceil_div(product.rows, kBlockRows) * ceil_div(product.cols, kPanelCols);
   Prefetcher prefetcher(product.upcoming, count, product.depth / 2);
   for (int64_t row = 0; row < product.rows; row += kBlockRows) {
