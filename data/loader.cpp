@@ -24,6 +24,12 @@ BatchLayout checked_layout(const DataOptions& data, const LoaderOptions& options
   return {data.seq_len, options.micro_batch, options.rank, options.ranks};
 }
 
+std::vector<SourceFingerprint> fingerprints_of(const Corpus& corpus) {
+  std::vector<SourceFingerprint> all;
+  for (const Source& source : corpus) all.push_back({source.path(), source.hash()});
+  return all;
+}
+
 }  // namespace
 
 struct DataLoader::State {
@@ -62,9 +68,11 @@ DataLoader::DataLoader(const DataOptions& data, const LoaderOptions& options, co
 DataLoader::~DataLoader() = default;
 
 std::vector<SourceFingerprint> DataLoader::fingerprints() const {
-  std::vector<SourceFingerprint> all;
-  for (const Source& source : state_->training) all.push_back({source.path(), source.hash()});
-  return all;
+  return fingerprints_of(state_->training);
+}
+
+std::vector<SourceFingerprint> DataLoader::validation_fingerprints() const {
+  return fingerprints_of(state_->validation);
 }
 
 std::string DataLoader::position() const { return position_to_json(state_->stream.position()); }

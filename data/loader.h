@@ -30,7 +30,7 @@ struct LoadedStep {
   std::string position;  // after this step; the same on every rank
 };
 
-// One entry of data.train.
+// One entry of data.train or data.valid.
 struct SourceFingerprint {
   std::string path;  // as configured, for messages only
   std::string hash;  // of its documents' tokens and labels, in hexadecimal
@@ -45,6 +45,7 @@ class DataLoader {
   ~DataLoader();
 
   std::vector<SourceFingerprint> fingerprints() const;
+  std::vector<SourceFingerprint> validation_fingerprints() const;
 
   // Where the next step begins.
   std::string position() const;

@@ -15,6 +15,7 @@
 #include <sstream>
 
 #include "core/error.h"
+#include "parallel/agreement.h"
 
 namespace lockstep {
 namespace {
@@ -114,9 +115,8 @@ int share_of_cores(World& world, const Notify& notify) {
   const Cores mine = cores_of_this_rank();
   const std::vector<Cores> neighbours = cores_of_this_nodes_ranks(mine, world);
 
-  const auto notices = world.all_gather(pinning_notice(mine, neighbours, world.rank()));
-  const auto first = std::ranges::find_if_not(notices, &std::string::empty);
-  if (first != notices.end()) notify(*first);
+  const std::string notice = first_word(world, pinning_notice(mine, neighbours, world.rank()));
+  if (!notice.empty()) notify(notice);
 
   if (std::getenv("OMP_NUM_THREADS") != nullptr) return omp_get_max_threads();
   const auto sharers = std::ranges::count_if(neighbours, [&](const Cores& theirs) {

@@ -30,7 +30,7 @@ bool GradientReducer::writes_in_place(const ShardedGroup& group, int64_t round) 
 }
 
 Tensor GradientReducer::new_rows(const ShardedGroup& group, int64_t rows) const {
-  return state_.backend().allocator().empty(DType::fp32, rows, group.shard_size);
+  return state_.passing_rows(group, DType::fp32, rows);
 }
 
 void GradientReducer::open(size_t index, int64_t round) {

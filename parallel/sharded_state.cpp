@@ -35,6 +35,17 @@ ShardedState::ShardedState(std::vector<ParameterGroup> groups, DType precision,
       group.masters = allocator.zeros(DType::fp32, rows(1), group.shard_size, master_place);
     }
   }
+  for (ShardedGroup& group : groups_) {
+    for (const ShardedGroup& other : groups_) {
+      if (2 * other.shard_size > 3 * group.shard_size) continue;
+      group.buffer_size = std::max(group.buffer_size, other.shard_size);
+    }
+  }
+}
+
+Tensor ShardedState::passing_rows(const ShardedGroup& group, DType dtype, int64_t rows) const {
+  const Tensor buffer = backend_.allocator().empty(dtype, rows, group.buffer_size);
+  return buffer.flat_range(0, rows * group.shard_size).reshaped(rows, group.shard_size);
 }
 
 Tensor ShardedState::own_row(const Tensor& rows) const {

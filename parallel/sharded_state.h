@@ -16,9 +16,10 @@ namespace lockstep {
 struct ShardedGroup {
   ParameterGroup layout;
   int64_t shard_size = 0;
-  Tensor weights;    // in the training precision; sharded at stage 3
-  Tensor gradients;  // fp32 sums; sharded from stage 2
-  Tensor masters;    // fp32; sharded from stage 1. In fp32, the weights' own memory if it can be.
+  int64_t buffer_size = 0;  // at least that: see ShardedState::passing_rows
+  Tensor weights;           // in the training precision; sharded at stage 3
+  Tensor gradients;         // fp32 sums; sharded from stage 2
+  Tensor masters;  // fp32; sharded from stage 1. In fp32, the weights' own memory if it can be.
   bool masters_are_weights = false;
   TransferPtr arrival;  // brings the weights up to date
   WeightBuffer buffer;  // what the model sees
@@ -52,6 +53,10 @@ class ShardedState {
   Tensor updated_rows(const ShardedGroup& group, const Tensor& rows) const;
   // Where those begin in the group's flat buffer.
   int64_t first_updated(const ShardedGroup& group) const;
+
+  // Device memory for rows of the group while they travel. Groups of like size take buffers of one
+  // size, so that each can reuse the others'.
+  Tensor passing_rows(const ShardedGroup& group, DType dtype, int64_t rows) const;
 
   // Appends the parameters' parts of a tensor laid out as the group's masters.
   void add_pieces(const ShardedGroup& group, const Tensor& like_masters, Extent extent,

@@ -42,8 +42,7 @@ void WeightGatherer::start_gathering(const GroupSet& groups) {
     ShardedGroup& group = state_.groups()[index];
     if (state_.is_usable(group.weights) || gathered_.contains(index)) continue;
     settle(group.arrival);
-    const Tensor rows =
-        backend.allocator().empty(group.weights.dtype, communicator.size(), group.shard_size);
+    const Tensor rows = state_.passing_rows(group, group.weights.dtype, communicator.size());
     const EventPtr own_row_placed =
         copy_beside_compute(backend.device(), group.weights, state_.own_row(rows), Stream::upload);
     gathered_[index] = {rows, communicator.all_gather(rows, own_row_placed)};

@@ -49,8 +49,9 @@ std::string progress_text(const StepMetrics& metrics, int64_t last_step, double 
 
 Console::Console(bool speaks) : speaks_(speaks), is_terminal_(can_redraw()) {}
 
-Console::~Console() {
+void Console::end_line() {
   if (line_is_open_) write("\n");
+  line_is_open_ = false;
 }
 
 // A lost terminal is no reason to end a run.

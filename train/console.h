@@ -20,7 +20,7 @@ class Console {
  public:
   // Only one rank's console speaks.
   explicit Console(bool speaks);
-  ~Console();
+  ~Console() { end_line(); }
   Console(const Console&) = delete;
   Console& operator=(const Console&) = delete;
 
@@ -30,6 +30,8 @@ class Console {
   }
 
   void show(const StepMetrics& metrics, int64_t last_step);
+  // Leaves the progress line as it is, so that others may print.
+  void end_line();
 
  private:
   double seconds_left(int64_t step, int64_t last_step);

@@ -12,17 +12,22 @@ TokenFacts token_facts(const DataOptions& data) {
   return {.bos_id = vocabulary->bos_id, .eos_ids = {vocabulary->eos_id}};
 }
 
+void require_same_on_all_ranks(const std::vector<SourceFingerprint>& sources, World& world) {
+  for (const auto& [path, hash] : sources) {
+    if (world.from_root(hash) == hash) continue;
+    refuse("{} reads differently on rank {} ({}) and on rank 0; every node needs the same data",
+           path, world.rank(), host_name());
+  }
+}
+
 }  // namespace
 
 RunFacts run_facts(const Config& config, DType precision, const DataLoader& data, World& world) {
   RunFacts facts{precision, token_facts(config.data)};
-  for (const auto& [path, hash] : data.fingerprints()) {
-    if (world.from_root(hash) != hash) {
-      refuse("{} reads differently on rank {} ({}) and on rank 0; every node needs the same data",
-             path, world.rank(), host_name());
-    }
-    facts.data_fingerprints.push_back(hash);
-  }
+  require_same_on_all_ranks(data.fingerprints(), world);
+  require_same_on_all_ranks(data.validation_fingerprints(), world);
+  for (const SourceFingerprint& source : data.fingerprints())
+    facts.data_fingerprints.push_back(source.hash);
   return facts;
 }
 

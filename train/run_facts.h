@@ -7,7 +7,7 @@
 
 namespace lockstep {
 
-// Collective. Refuses ranks that have read different training data, as from stale local copies.
+// Collective. Refuses ranks that have read different data, as from stale local copies.
 RunFacts run_facts(const Config& config, DType precision, const DataLoader& data, World& world);
 
 LoaderOptions loader_options(const Config& config, int rank, int ranks);

@@ -9,7 +9,7 @@
 #include <thread>
 
 #include "core/error.h"
-#include "train/run_folder_agreement.h"
+#include "parallel/agreement.h"
 
 // The root first locks the file for itself, which shows that no rank of another job is left. Then
 // all ranks share the lock, so a rank that outlives its launcher still keeps the next job out.

@@ -5,6 +5,7 @@
 
 #include "core/clock.h"
 #include "core/error.h"
+#include "parallel/agreement.h"
 
 namespace lockstep {
 namespace {
@@ -38,14 +39,10 @@ StopRequest::StopRequest(std::optional<double> max_minutes, Clock::time_point la
   catch_signal(SIGINT, true);
 }
 
-std::optional<std::string> StopRequest::reason(double seconds_ahead) {
+std::string StopRequest::reason(double seconds_ahead) {
   const bool out_of_time =
       max_minutes_ && seconds_since(launched_) + seconds_ahead >= *max_minutes_ * 60;
-  const char* mine = out_of_time ? "train.max_minutes" : name_of_signal(received_signal);
-  for (const std::string& theirs : world_.all_gather(mine)) {
-    if (!theirs.empty()) return theirs;
-  }
-  return {};
+  return first_word(world_, out_of_time ? "train.max_minutes" : name_of_signal(received_signal));
 }
 
 }  // namespace lockstep

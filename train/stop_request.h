@@ -17,9 +17,9 @@ class StopRequest {
   // SIGTERM and Ctrl-C ask for a stop too from here on; a second Ctrl-C ends the process.
   StopRequest(std::optional<double> max_minutes, Clock::time_point launched, World& world);
 
-  // Collective: the reason, if any rank has one. `seconds_ahead` is what one more step and a save
-  // would take.
-  std::optional<std::string> reason(double seconds_ahead);
+  // Collective: the reason, or nothing if no rank has one. `seconds_ahead` is what one more step
+  // and a save would take.
+  std::string reason(double seconds_ahead);
 
  private:
   std::optional<double> max_minutes_;

@@ -1,13 +1,13 @@
 #include "train/train.h"
 
 #include <cmath>
+#include <csignal>
 
 #include "core/error.h"
 #include "model/flops.h"
 #include "model/parameters.h"
 #include "optim/schedule.h"
 #include "train/checkpoint/checkpoints.h"
-#include "train/checkpoint/stored_model.h"
 #include "train/console.h"
 #include "train/results.h"
 #include "train/run_facts.h"
@@ -29,8 +29,8 @@ class Run {
         console_(world.is_root()),
         placement_(place(config, world, console_.notify())),
         data_(config.data, loader_options(config, world.rank(), world.size()), console_.notify()),
-        trainer_(config, placement_),
         folder_(config.run.dir, world),
+        trainer_(config, placement_),
         checkpoints_(folder_, config, run_facts(config, placement_.precision, data_, world), world,
                      placement_.backend->device(), console_.notify()) {}
 
@@ -40,6 +40,8 @@ class Run {
     trainer_.settle();
     return outcome;
   }
+
+  Console& console() { return console_; }
 
  private:
   Outcome loop(Clock::time_point launched) {
@@ -59,9 +61,8 @@ class Run {
       position_ = loaded.position;
       checkpoints_.after_step(progress());
       if (step() == last_step_) break;
-      if (const auto reason = stop.reason(seconds + seconds_to_stop())) {
-        return save_and_stop(*reason);
-      }
+      const std::string reason = stop.reason(seconds + seconds_to_stop());
+      if (!reason.empty()) return save_and_stop(reason);
     }
     finish();
     return Outcome::finished;
@@ -74,13 +75,11 @@ class Run {
   // Loads or makes the model. False if the run was finished before.
   bool begin() {
     if (const std::optional<Start> start = checkpoints_.load(trainer_.pieces(Extent::updated))) {
-      trainer_.restore(start->counters);
+      trainer_.start(start->counters);
       start->forked ? data_.fork(start->data_position) : data_.seek(start->data_position);
-    } else if (config_.model.init_from) {
-      trainer_.initialise(*open_model(*config_.model.init_from, console_.notify()).weights);
     } else {
-      InitialWeights weights(config_.run.seed, config_.model.shape.initializer_range);
-      trainer_.initialise(weights);
+      if (!config_.model.init_from) trainer_.draw_weights();
+      trainer_.start();
     }
     position_ = data_.position();
     last_step_ = config_.train.steps ? *config_.train.steps : step() + data_.steps_left();
@@ -175,8 +174,8 @@ class Run {
   Console console_;
   Placement placement_;
   DataLoader data_;
+  RunFolder folder_;  // locked first: a second launch must not take a live job's memory
   Trainer trainer_;
-  RunFolder folder_;
   Checkpoints checkpoints_;
   std::string position_;
   int64_t last_step_ = 0;
@@ -201,13 +200,25 @@ std::string ways_to_save_memory(const Config& config) {
 
 Outcome train(const Config& config, World& world, Clock::time_point launched) {
   catch_stop_signal();
+  // A closed pipe on stderr is no reason to lose a run.
+  require(std::signal(SIGPIPE, SIG_IGN) != SIG_ERR, "cannot ignore SIGPIPE");
   world.set_timeout(config.parallel.timeout_seconds);
+  std::optional<Run> run;
+  std::string failure;
   try {
-    return Run(config, world).run(launched);
+    return run.emplace(config, world).run(launched);
+  } catch (const InputError&) {
+    throw;
   } catch (const OutOfMemory& error) {
-    throw OutOfMemory(
-        fmt::format("{}. These need less: {}", error.what(), ways_to_save_memory(config)));
+    failure = fmt::format("{}. These need less: {}", error.what(), ways_to_save_memory(config));
+  } catch (const Error& error) {
+    failure = error.what();
   }
+  if (!run) throw Error(failure);
+  // Taking the run apart first could wait for ever, on the very disk or device that has failed.
+  run->console().end_line();
+  world.abort(1, failure);
+  __builtin_unreachable();
 }
 
 }  // namespace lockstep

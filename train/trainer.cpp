@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "model/parameters.h"
+#include "model/weight_source.h"
 #include "optim/loss_scaler.h"
 
 namespace lockstep {
@@ -17,13 +18,14 @@ Trainer::Trainer(const Config& config, const Placement& placement)
       updater_(state_, placement.host->kernels()),
       runner_(config, state_) {}
 
-void Trainer::initialise(WeightSource& weights) {
+void Trainer::draw_weights() {
+  InitialWeights weights(config_.run.seed, config_.model.shape.initializer_range);
   fill_pieces(weights, pieces(Extent::updated).masters, state_.backend().device());
-  restore({.loss_scale = precision_ == DType::fp16 ? config_.optim.loss_scale.initial : 1});
 }
 
-void Trainer::restore(const Counters& counters) {
-  counters_ = counters;
+void Trainer::start(const std::optional<Counters>& counters) {
+  const double first_scale = precision_ == DType::fp16 ? config_.optim.loss_scale.initial : 1;
+  counters_ = counters.value_or(Counters{.loss_scale = first_scale});
   updater_.publish_masters();
 }
 

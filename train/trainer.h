@@ -1,9 +1,8 @@
 #pragma once
 
 #include <cstdint>
-#include <string_view>
+#include <optional>
 
-#include "model/weight_source.h"
 #include "optim/adamw.h"
 #include "train/placement.h"
 #include "train/step_runner.h"
@@ -34,9 +33,10 @@ class Trainer {
  public:
   Trainer(const Config& config, const Placement& placement);
 
-  // Either starts a new model, or goes on from pieces(Extent::updated) that have been filled.
-  void initialise(WeightSource& weights);
-  void restore(const Counters& counters);
+  // Fills the masters with a new model's weights.
+  void draw_weights();
+  // Once pieces(Extent::updated) are filled: begins at step 0, or where a checkpoint was.
+  void start(const std::optional<Counters>& counters = {});
 
   StepResult step(const StepBatch& batch, double lr);
   double summed_loss(const StepBatch& batch) { return runner_.evaluate(batch).loss; }

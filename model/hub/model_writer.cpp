@@ -59,21 +59,6 @@ bool holds_earlier_model(const fs::path& folder) {
   return false;
 }
 
-void check_replaceable(const fs::path& folder) {
-  if (!fs::exists(folder)) return;
-  if (!fs::is_directory(folder)) refuse("{} is a file, not a folder", folder.string());
-  // The user's shell would be left in the folder that was replaced.
-  if (fs::equivalent(folder, ".")) {
-    refuse("{} is the working directory, which cannot be replaced; name a folder in it",
-           folder.string());
-  }
-  if (fs::is_empty(folder) || holds_earlier_model(folder)) return;
-  refuse(
-      "{} is neither empty nor a model that Lockstep wrote, so it is left as it is; move it "
-      "away or choose another folder",
-      folder.string());
-}
-
 // By links, so that the earlier folder stays whole until it is replaced.
 void keep_added_files(const fs::path& earlier, const fs::path& folder) {
   for (const fs::directory_entry& entry : fs::recursive_directory_iterator(earlier)) {
@@ -173,6 +158,21 @@ fs::path without_links(const fs::path& folder) {
 }
 
 }  // namespace
+
+void check_replaceable(const fs::path& folder) {
+  if (!fs::exists(folder)) return;
+  if (!fs::is_directory(folder)) refuse("{} is a file, not a folder", folder.string());
+  // The user's shell would be left in the folder that was replaced.
+  if (fs::equivalent(folder, ".")) {
+    refuse("{} is the working directory, which cannot be replaced; name a folder in it",
+           folder.string());
+  }
+  if (fs::is_empty(folder) || holds_earlier_model(folder)) return;
+  refuse(
+      "{} is neither empty nor a model that Lockstep wrote, so it is left as it is; move it "
+      "away or choose another folder",
+      folder.string());
+}
 
 void write_model_folder(const fs::path& folder, const ModelShape& shape, WeightSource& weights,
                         DType dtype, const TokenFacts& tokens, int64_t shard_bytes) {

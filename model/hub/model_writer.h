@@ -12,6 +12,9 @@ namespace lockstep {
 
 constexpr int64_t kModelShardBytes = 5'000'000'000;
 
+// Refuses a folder that write_model_folder() would refuse.
+void check_replaceable(const std::filesystem::path& folder);
+
 // Writes a Hugging Face folder through a small buffer. The folder appears whole or not at all. It
 // may take the place of an empty folder or of a model that Lockstep wrote, keeping the files that
 // users added to it; anything else there is refused.

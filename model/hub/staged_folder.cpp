@@ -13,11 +13,16 @@ namespace lockstep {
 
 namespace fs = std::filesystem;
 
+constexpr const char* kEarlier = "earlier";
+
 StagedFolder::StagedFolder(fs::path target)
     : target_(std::move(target)),
       holder_(target_.parent_path() / ("." + target_.filename().string() + ".partial")),
       // Of two writers at once the earlier loses its folder and fails, so no mix is published.
       path_(holder_ / std::to_string(::getpid())) {
+  // A writer that was killed between its two renames has left the only copy here.
+  if (fs::exists(holder_ / kEarlier) && !fs::exists(target_))
+    rename_durably(holder_ / kEarlier, target_);
   std::error_code making_reports_it;
   fs::remove_all(holder_, making_reports_it);
   make_folders(path_);
@@ -38,7 +43,7 @@ void StagedFolder::publish() {
     sync_path(target_.parent_path());
   } else {
     // Network file systems cannot exchange two folders.
-    const fs::path earlier = holder_ / "earlier";
+    const fs::path earlier = holder_ / kEarlier;
     rename_durably(target_, earlier);
     rename_durably(path_, target_);
     path_ = earlier;

@@ -1,4 +1,5 @@
 // Signals, kills, rival jobs and disks that fail.
+#include <fcntl.h>
 #include <linux/capability.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -8,6 +9,7 @@
 #include <iostream>
 #include <thread>
 
+#include "core/file.h"
 #include "core/integers.h"
 #include "core/random.h"
 #include "tests/checkpoint/real_run.h"
@@ -111,6 +113,23 @@ TEST_F(Interruption, OneRanksFullDiskLeavesTheOnlyCheckpoint) {
   job.signal_rank(0, SIGCONT);
   expect_clean_failure(job.wait(), "No space left on device", last_good);
   expect_resumable();
+}
+
+TEST_F(Interruption, ADiskThatHangsEndsTheJob) {
+  const Job job =
+      launch(1, with(endless_, {{"checkpoint.every", "10"}, {"parallel.timeout_seconds", "3"}}));
+  wait_past(job, 0);
+  job.signal(SIGSTOP);
+  const std::string step = std::to_string(round_up(run_.steps_logged(), 10) + 20);
+  // Opening a leased file for writing blocks, and signals the holder.
+  const File shard = File::open(
+      project_.folder().write(checkpoints_ / (".partial-step-" + step) / "shard-00000.h5", ""));
+  ASSERT_NE(std::signal(SIGIO, SIG_IGN), SIG_ERR);
+  if (fcntl(shard.descriptor(), F_SETLEASE, F_RDLCK) != 0) GTEST_SKIP() << "no leases on this disk";
+  job.signal(SIGCONT);
+  const JobResult result = job.wait();
+  EXPECT_EQ(result.status, 1);
+  EXPECT_THAT(result.err, HasSubstr("rank 0 could write nothing"));
 }
 
 TEST_F(Interruption, AFileSizeLimitLeavesTheOnlyCheckpoint) {

@@ -106,6 +106,33 @@ TEST_F(Resume, NeedsNoInitFromOnceItHasACheckpoint) {
   expect_unbroken({{"model.init_from", project_.folder() / "moved"}});
 }
 
+TEST_F(Resume, InitFromARunTakesOneCheckpointOnAllRanks) {
+  train(2);
+  const std::string shard = "shard-00001.h5";
+  project_.folder().write(checkpoint(6) / shard,
+                          std::string(fs::file_size(checkpoint(6) / shard), '\0'));
+  const auto tuned = [&](const std::string& name, const fs::path& from, int ranks) {
+    return project_.train(name, settings({{"model.init_from", from}}), {.ranks = ranks});
+  };
+  EXPECT_EQ(tuned("from-run", run_.folder(), 3).weights_hash(),
+            tuned("from-step-4", checkpoint(4), 1).weights_hash());
+}
+
+TEST_F(Resume, RefusesAtOnceAModelFolderThatItCouldNotReplace) {
+  train(1);
+  fs::remove_all(run_.folder() / "model");
+  project_.folder().write("run/model/mine.txt", "mine");
+  const auto before = snapshot(run_.folder());
+  EXPECT_EQ(try_train(1, steps(9)).status, 2);
+  EXPECT_TRUE(snapshot(run_.folder()) == before);
+}
+
+TEST_F(Resume, SaysThatAnotherMicroBatchChangesAReproducibleRun) {
+  train(1, with(steps(2), {{"train.micro_batch", "1"}}));
+  EXPECT_THAT(try_train(1, {{"train.micro_batch", "2"}}).err,
+              HasSubstr("train.micro_batch changes from 1 to 2"));
+}
+
 TEST_F(Resume, SaysThatARunIsFinishedAndLogsTheJumpWhenItIsExtended) {
   base_.erase("optim.total_steps");
   train(1);

@@ -78,6 +78,15 @@ TEST_F(Hub, OnlyAnEmptyFolderOrOurOwnModelIsReplaced) {
   expect_refused([&] { write_waves(model); }, {"left as it is"});
 }
 
+TEST_F(Hub, AddedFilesSurviveAWriterKilledBetweenItsRenames) {
+  write_waves(model);
+  scratch.write(model / "notes.txt", "mine");
+  std::filesystem::create_directory(scratch / ".model.partial");
+  std::filesystem::rename(model, scratch / ".model.partial/earlier");
+  write_waves(model);
+  EXPECT_TRUE(std::filesystem::exists(model / "notes.txt"));
+}
+
 TEST_F(Hub, AFailedWriteLeavesTheEarlierModelAndNothingElse) {
   write_waves(model);
   scratch.write(".model.partial/1/model.safetensors", "left by a killed writer");

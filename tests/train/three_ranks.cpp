@@ -124,12 +124,11 @@ TEST_P(Stage, TakesNoMemoryAfterTheFirstStep) {
 TEST_P(Stage, AnOverflowOnOneRankSkipsTheStepOnAll) {
   config_.train.precision = placement_.precision = DType::fp16;
   Trainer trainer(config_, placement_);
-  InitialWeights weights(0, 0.02);
+  trainer.draw_weights();
   const StatePieces all = trainer.pieces(Extent::updated);
-  fill_pieces(weights, all.masters, placement_.backend->device());
   // Token 0's embedding is past fp16's range, and only rank 1 will look it up.
   if (all.masters[0].first == 0) all.masters[0].values.as<float>()[0] = 1e6F;
-  trainer.restore({.loss_scale = 1024});
+  trainer.start(Counters{.loss_scale = 1024});
   StepBatch batch = random_batch(3, 20, world());
   std::ranges::fill(batch.micro_batches[0].input_ids, world().rank() == 1 ? 0 : 1);
 

@@ -35,8 +35,8 @@ inline Placement quiet_placement(const Config& config, World& world) {
 }
 
 inline void initialise(Trainer& trainer) {
-  InitialWeights weights(0, 0.02);
-  trainer.initialise(weights);
+  trainer.draw_weights();
+  trainer.start();
 }
 
 }  // namespace lockstep::testing

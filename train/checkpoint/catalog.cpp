@@ -68,7 +68,16 @@ fs::path Catalog::partial_path_of(int64_t step) const {
 
 void Catalog::remove_leftovers() const {
   for (const fs::path& path : entries()) {
-    if (step_in(path, kPartial) || step_in(path, kPruned)) remove_path(path);
+    if (step_in(path, kPartial)) remove_path(path);
+  }
+  remove_pruned();
+}
+
+// NFS keeps a file for as long as someone reads it, which is no reason to stop training.
+void Catalog::remove_pruned() const {
+  for (const fs::path& path : entries()) {
+    std::error_code left_for_the_next_prune;
+    if (step_in(path, kPruned)) fs::remove_all(path, left_for_the_next_prune);
   }
 }
 
@@ -82,16 +91,15 @@ void Catalog::prune(const CheckpointOptions& options) const {
   int64_t kept = 0;
   for (const fs::path& checkpoint : newest_first()) {
     const int64_t step = step_in(checkpoint, kWhole).value();
-    if (kept < std::max<int64_t>(options.keep, 1)) {
+    if (kept < options.keep) {
       if (condition_of(checkpoint) == Condition::whole) ++kept;
       continue;
     }
     if (options.keep_every && step % *options.keep_every == 0) continue;
     if (condition_of(checkpoint) == Condition::unknown) continue;
-    const fs::path pruned = root_ / fmt::format("{}{}", kPruned, step);
-    rename_durably(checkpoint, pruned);
-    remove_path(pruned);
+    rename_durably(checkpoint, root_ / fmt::format("{}{}", kPruned, step));
   }
+  remove_pruned();
 }
 
 std::vector<fs::path> checkpoints_at(const fs::path& path) {

@@ -29,6 +29,7 @@ class Catalog {
 
  private:
   std::vector<std::filesystem::path> entries() const;
+  void remove_pruned() const;
 
   std::filesystem::path root_;
 };

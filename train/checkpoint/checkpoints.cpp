@@ -2,9 +2,10 @@
 
 #include <cmath>
 
+#include "model/hub/model_writer.h"
+#include "parallel/agreement.h"
 #include "train/checkpoint/run_start.h"
 #include "train/checkpoint/saver.h"
-#include "train/run_folder_agreement.h"
 
 namespace lockstep {
 
@@ -30,12 +31,13 @@ class Checkpoints::Impl {
     const std::string verdict = on_root(world_, [&] {
       if (is_finished()) return "finished";
       require_steps_ahead();
+      check_replaceable(folder_.model_path());
       prepare_folder();
       report_start();
       return "";
     });
     if (start_.resumed) saved_step_ = loaded_step();
-    saver_.emplace(folder_, config_.checkpoint, world_, device_, to_save);
+    saver_.emplace(folder_, config_, world_, device_, to_save);
     if (!verdict.empty()) return false;
     const int64_t every = config_.checkpoint.every;
     if (every > 0 && (plan_.last_step - 1) / every > loaded_step() / every)
@@ -59,11 +61,12 @@ class Checkpoints::Impl {
     saved_step_ = progress.counters.step;
   }
 
-  double seconds_to_save() const { return saver_ ? saver_->last_seconds() : 0; }
+  double seconds_to_save() const { return saver_ ? saver_->seconds_to_save() : 0; }
 
  private:
   int64_t loaded_step() const { return start_.progress ? start_.progress->counters.step : 0; }
   std::string where() const { return folder_.path().string(); }
+  const char* length_key() const { return config_.train.epochs ? "train.epochs" : "train.steps"; }
 
   bool is_finished() const {
     const std::optional<int64_t> steps = folder_.finished_steps();
@@ -71,7 +74,7 @@ class Checkpoints::Impl {
     if (!steps || (start_.resumed && *steps != loaded_step())) return false;
     if (*steps >= plan_.last_step) {
       notify_(fmt::format("the run in {} is already finished, at step {}; raise {} to extend it",
-                          where(), *steps, config_.train.epochs ? "train.epochs" : "train.steps"));
+                          where(), *steps, length_key()));
       return true;
     }
     if (!start_.resumed) {
@@ -85,14 +88,14 @@ class Checkpoints::Impl {
 
   void require_steps_ahead() const {
     if (start_.resumed && loaded_step() > plan_.last_step) {
-      refuse("the run in {} is at step {}, and this config ends at step {}; raise train.steps",
-             where(), loaded_step(), plan_.last_step);
+      refuse("the run in {} is at step {}, and this config ends at step {}; raise {}", where(),
+             loaded_step(), plan_.last_step, length_key());
     }
     if (start_.progress && !start_.resumed && loaded_step() >= plan_.last_step) {
       refuse(
           "run.fork_from is at step {}, and this config ends at step {}; a fork counts on from its "
-          "parent, so raise train.steps",
-          loaded_step(), plan_.last_step);
+          "parent, so raise {}",
+          loaded_step(), plan_.last_step, length_key());
     }
   }
 

@@ -28,8 +28,9 @@ class Checkpoints {
   ~Checkpoints();
 
   // Fills the pieces from the run's newest good checkpoint, or else from run.fork_from; with
-  // neither it leaves them alone and returns nothing. The loss scale suits the precision in use.
-  // Refuses a config that belongs to another run. Changes no file.
+  // neither it returns nothing, having filled the masters from model.init_from if that is set. The
+  // loss scale suits the precision in use. Refuses a config that belongs to another run. Changes no
+  // file.
   std::optional<Start> load(const StatePieces& to_fill);
 
   // Readies the folder for the steps that follow those loaded, of which there may be none if the

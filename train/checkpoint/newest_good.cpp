@@ -2,8 +2,8 @@
 
 #include <sstream>
 
+#include "parallel/agreement.h"
 #include "train/checkpoint/catalog.h"
-#include "train/run_folder_agreement.h"
 
 namespace lockstep {
 namespace {
@@ -32,10 +32,7 @@ std::string damage_in(World& world, const std::function<void()>& reading) {
       mine = damage.what();
     }
   });
-  for (const std::string& message : world.all_gather(mine)) {
-    if (!message.empty()) return message;
-  }
-  return {};
+  return first_word(world, mine);
 }
 
 }  // namespace

@@ -141,7 +141,14 @@ void require_same_run(const RunIdentity& stored, const RunIdentity& now, const C
 }
 
 std::vector<Change> logged_changes(const RunIdentity& stored, const RunIdentity& now) {
-  return changes(stored.settings, now.settings, Policy::logged);
+  std::vector<Change> found = changes(stored.settings, now.settings, Policy::logged);
+  const auto reproducible = now.settings.find("train.reproducible");
+  if (reproducible == now.settings.end() || reproducible->second != "true") return found;
+  // The one free key that changes such a run's bits.
+  for (Change& change : changes(stored.settings, now.settings, Policy::free)) {
+    if (change.key == "train.micro_batch") found.push_back(std::move(change));
+  }
+  return found;
 }
 
 void require_forkable(const ModelShape& parent, const ModelShape& fork,

@@ -2,8 +2,9 @@
 
 #include <algorithm>
 
+#include "model/hub/model_folder.h"
+#include "parallel/agreement.h"
 #include "train/checkpoint/stored_model.h"
-#include "train/run_folder_agreement.h"
 
 namespace lockstep {
 namespace {
@@ -16,6 +17,25 @@ void fill(CheckpointReader& reader, const StatePieces& pieces, World& world, Dev
     fill_pieces(reader, list, device);
   }
   reader.select(kMasters);
+}
+
+// The ranks settle on one checkpoint, since its run may be saving more. The root gets the weights'
+// fingerprint.
+std::string fill_from_model(const std::filesystem::path& path, std::span<const Piece> masters,
+                            World& world, Device& device, const Notify& notify) {
+  std::string fingerprint;
+  const auto take = [&](const ModelShape& shape, WeightSource& weights) {
+    fill_pieces(weights, masters, device);
+    if (world.is_root()) fingerprint = weights_fingerprint(shape, weights);
+  };
+  const auto take_checkpoint = [&](CheckpointReader& reader) {
+    take(reader.manifest().shape, reader);
+  };
+  if (is_model_folder(path) || !newest_good(path, world, notify, take_checkpoint).reader) {
+    const StoredModel model = open_model(path, notify);
+    take(model.shape, *model.weights);
+  }
+  return fingerprint;
 }
 
 // A loss scale means nothing in another precision.
@@ -102,10 +122,8 @@ RunStart find_start(const RunFolder& folder, const Config& config, const RunFact
     take(*parent.reader);
     start.identity.fork = {start.progress->counters.step, start.progress->data_position};
   } else if (config.model.init_from) {
-    start.identity.start_fingerprint = on_root(world, [&] {
-      const StoredModel model = open_model(*config.model.init_from, [](std::string_view) {});
-      return weights_fingerprint(model.shape, *model.weights);
-    });
+    start.identity.start_fingerprint =
+        fill_from_model(*config.model.init_from, to_fill.masters, world, device, notify);
   }
   return start;
 }

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "core/file.h"
-#include "train/run_folder_agreement.h"
+#include "parallel/agreement.h"
 
 namespace lockstep {
 namespace {
@@ -15,10 +15,11 @@ bool is_ready(const std::future<T>& work) {
 
 }  // namespace
 
-Saver::Saver(RunFolder& folder, const CheckpointOptions& options, World& world, Device& device,
+Saver::Saver(RunFolder& folder, const Config& config, World& world, Device& device,
              const StatePieces& pieces)
     : folder_(folder),
-      options_(options),
+      options_(config.checkpoint),
+      timeout_seconds_(config.parallel.timeout_seconds),
       world_(world),
       device_(device),
       catalog_(folder.path()),
@@ -126,21 +127,28 @@ Saver::Written Saver::write(const BlockSource& blocks) const {
   return {std::move(shard), seconds_since(began_)};
 }
 
+// Only a thread that gets on counts as at work, so that a hung disk ends the job.
+template <typename T>
+void Saver::await(const std::future<T>& work) {
+  Clock::time_point last_advance = Clock::now();
+  while (work.wait_for(std::chrono::milliseconds(100)) == std::future_status::timeout) {
+    if (advanced_.exchange(false)) last_advance = Clock::now();
+    require(seconds_since(last_advance) < timeout_seconds_,
+            "saving step {} failed: rank {} could write nothing to {} for {:g} s "
+            "(parallel.timeout_seconds). No good checkpoint was lost",
+            step_, world_.rank(), folder_.path().string(), timeout_seconds_);
+    world_.heartbeat();
+  }
+}
+
 void Saver::agree_and_commit() {
-  // Only a writer that gets on counts as at work, so that a hung disk ends the job by the timeout.
-  while (writing_.wait_for(std::chrono::milliseconds(100)) == std::future_status::timeout) {
-    if (advanced_.exchange(false)) world_.heartbeat();
-  }
+  await(writing_);
   std::string mine;
-  try {
-    together(world_, [&] {
-      const Written written = writing_.get();
-      last_seconds_ = written.seconds;
-      mine = shard_text(written.shard);
-    });
-  } catch (const Error& error) {
-    give_up(error);
-  }
+  on_all_or_give_up([&] {
+    const Written written = writing_.get();
+    last_seconds_ = written.seconds;
+    mine = shard_text(written.shard);
+  });
   std::vector<std::string> shards = world_.all_gather(mine);
   if (!world_.is_root()) {
     committing_ = std::async(std::launch::deferred, [] {});
@@ -157,11 +165,8 @@ void Saver::agree_and_commit() {
 }
 
 void Saver::report_commit() {
-  try {
-    together(world_, [&] { committing_.get(); });
-  } catch (const Error& error) {
-    give_up(error);
-  }
+  await(committing_);
+  on_all_or_give_up([&] { committing_.get(); });
   int64_t bytes = 0;
   for (const Shard& shard : manifest_.shards) bytes += shard.bytes;
   folder_.event(step_, "checkpoint",
@@ -171,13 +176,21 @@ void Saver::report_commit() {
                  {"write_seconds", last_seconds_}});
 }
 
-void Saver::give_up(const std::exception& cause) const {
+void Saver::on_all_or_give_up(const std::function<void()>& work) const {
+  std::string cause;
+  try {
+    work();
+  } catch (const std::exception& error) {
+    cause = error.what();
+  }
+  cause = first_word(world_, cause);
+  if (cause.empty()) return;
   // The disk may be full. The next launch removes whatever this cannot.
   std::error_code ignored;
   if (world_.is_root()) std::filesystem::remove_all(catalog_.partial_path_of(step_), ignored);
   world_.barrier();
   fail("saving step {} failed: {}. No good checkpoint was lost; mend that and launch again", step_,
-       cause.what());
+       cause);
 }
 
 }  // namespace lockstep

@@ -19,7 +19,7 @@ namespace lockstep {
 // Every method is collective, and `manifest` comes without its shards.
 class Saver {
  public:
-  Saver(RunFolder& folder, const CheckpointOptions& options, World& world, Device& device,
+  Saver(RunFolder& folder, const Config& config, World& world, Device& device,
         const StatePieces& pieces);
   ~Saver();
   Saver(const Saver&) = delete;
@@ -37,7 +37,8 @@ class Saver {
   // Waits until no save is under way.
   void finish();
 
-  double last_seconds() const { return last_seconds_; }
+  // What ending a save under way and making one more would take, going by the last.
+  double seconds_to_save() const { return last_seconds_ * (writing_.valid() ? 2 : 1); }
 
  private:
   struct Written {
@@ -50,10 +51,13 @@ class Saver {
   Written write(const BlockSource& blocks) const;
   void agree_and_commit();
   void report_commit();
-  [[noreturn]] void give_up(const std::exception& cause) const;
+  template <typename T>
+  void await(const std::future<T>& work);
+  void on_all_or_give_up(const std::function<void()>& work) const;
 
   RunFolder& folder_;
   CheckpointOptions options_;
+  double timeout_seconds_;
   World& world_;
   Device& device_;
   Catalog catalog_;

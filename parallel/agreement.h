@@ -2,10 +2,14 @@
 
 #include <functional>
 #include <string>
+#include <string_view>
 
 #include "parallel/world.h"
 
 namespace lockstep {
+
+// Collective: what the lowest rank that has something to say says, or nothing.
+std::string first_word(World& world, std::string_view mine);
 
 // Collective: does each rank's `work`. If it throws anywhere, every rank throws the first such
 // rank's error, so that all take the same way from here.

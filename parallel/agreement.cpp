@@ -1,8 +1,15 @@
-#include "train/run_folder_agreement.h"
+#include "parallel/agreement.h"
 
 #include "core/error.h"
 
 namespace lockstep {
+
+std::string first_word(World& world, std::string_view mine) {
+  for (std::string& theirs : world.all_gather(mine)) {
+    if (!theirs.empty()) return std::move(theirs);
+  }
+  return {};
+}
 
 void together(World& world, const std::function<void()>& work) {
   constexpr char kBadInput = 'i';
@@ -15,11 +22,10 @@ void together(World& world, const std::function<void()>& work) {
   } catch (const std::exception& error) {
     failure = kOther + std::string(error.what());
   }
-  for (const std::string& theirs : world.all_gather(failure)) {
-    if (theirs.empty()) continue;
-    if (theirs.front() == kBadInput) throw InputError(theirs.substr(1));
-    throw Error(theirs.substr(1));
-  }
+  failure = first_word(world, failure);
+  if (failure.empty()) return;
+  if (failure.front() == kBadInput) throw InputError(failure.substr(1));
+  throw Error(failure.substr(1));
 }
 
 std::string on_root(World& world, const std::function<std::string()>& work) {
