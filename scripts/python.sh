@@ -19,7 +19,11 @@ make_conda_environment() {
   local tool packages
   tool=$(command -v micromamba || command -v mamba || command -v conda) || return 1
   say "installing ${2#"$root/"} from conda-forge into $1"
-  mapfile -t packages < <(sed -e '/^#/d' -e 's/^torch\b/pytorch-cpu/' "$2")
+  # The benchmark wants PyTorch at its best, and MKL is slow on AMD's processors.
+  local build=generic blas=openblas
+  if grep -q GenuineIntel /proc/cpuinfo; then build=mkl blas=mkl; fi
+  mapfile -t packages < <(sed -E -e '/^#/d' -e "s/^torch==(.*)/pytorch=\1=cpu_$build*/" "$2")
+  packages+=("libblas=*=*$blas")
   rm -rf "$1"
   "$tool" create --yes --quiet --prefix "$1" --override-channels -c conda-forge \
     python=3.12 "${packages[@]}" >&2 && cp "$2" "$1/requirements.txt"
