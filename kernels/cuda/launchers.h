@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstdint>
+#include <functional>
+
+#include "kernels/kernels.h"
+
+// One function for each method of Kernels but matmul, under the same contract. Each queues its
+// kernels on the context's stream and returns without waiting.
+namespace lockstep::cuda {
+
+struct LaunchContext {
+  cudaStream_t stream = nullptr;
+  // At least `bytes` of device memory, aligned to 256 bytes, with unspecified contents. Work queued
+  // on `stream` may use it until the next request, which may return the same memory.
+  std::function<void*(int64_t bytes)> scratch;
+};
+
+void embedding_forward(const LaunchContext& context, const View& table, const View& ids,
+                       const View& out);
+void embedding_backward(const LaunchContext& context, const View& dout, const View& ids,
+                        const View& order, const View& dtable);
+
+void residual(const LaunchContext& context, const Residual& terms, const View& sum);
+void rms_norm_forward(const LaunchContext& context, const View& x, const RmsNorm& norm);
+void residual_rms_norm(const LaunchContext& context, const Residual& terms, const View& sum,
+                       const RmsNorm& norm);
+void rms_norm_backward(const LaunchContext& context, const RmsNormBackward& args);
+
+void rope(const LaunchContext& context, const Rope& args);
+void attention_forward(const LaunchContext& context, const Attention& args);
+void attention_backward(const LaunchContext& context, const Attention& args,
+                        const AttentionGradients& gradients);
+
+void swiglu_forward(const LaunchContext& context, const View& gate_up, const View& y);
+void swiglu_backward(const LaunchContext& context, const View& gate_up, const View& dy,
+                     const View& dgate_up);
+
+void logit_statistics(const LaunchContext& context, const LogitChunk& chunk);
+void cross_entropy(const LaunchContext& context, const LogitChunk& chunk, float gradient_scale,
+                   const View& losses);
+
+void adamw(const LaunchContext& context, const AdamWViews& views, const AdamWStep& step);
+
+void cast(const LaunchContext& context, const View& from, const View& to);
+void sum_rows(const LaunchContext& context, const View& rows, const View& sum, Write write);
+void exact_sum(const LaunchContext& context, const View& values, const View& bins);
+void exact_sum_squares(const LaunchContext& context, const View& values, const View& bins);
+
+}  // namespace lockstep::cuda
