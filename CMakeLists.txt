@@ -6,6 +6,7 @@ option(LOCKSTEP_WERROR "Treat compiler warnings as errors" OFF)
 
 include(cmake/toolchain.cmake)
 include(cmake/targets.cmake)
+include(cmake/cuda.cmake)
 
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)

@@ -11,3 +11,5 @@ lockstep_library(kernels FOLDERS cpu cpu/simd
 # Every Highway target is one more compilation of each file in cpu/simd.
 target_compile_definitions(lockstep_kernels PRIVATE
                            "HWY_DISABLED_TARGETS=(~(HWY_AVX3|HWY_AVX2|HWY_EMU128|HWY_SCALAR))")
+
+add_subdirectory(cuda)

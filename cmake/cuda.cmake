@@ -1,0 +1,44 @@
+# Sets LOCKSTEP_HAS_CUDA and LOCKSTEP_HAS_NCCL.
+option(LOCKSTEP_CUDA "Build the CUDA back end if nvcc is found" ON)
+
+set(LOCKSTEP_HAS_CUDA OFF)
+set(LOCKSTEP_HAS_NCCL OFF)
+if(LOCKSTEP_CUDA)
+  find_package(CUDAToolkit 12 QUIET)
+endif()
+if(NOT LOCKSTEP_CUDA OR NOT CUDAToolkit_FOUND OR NOT CUDAToolkit_NVCC_EXECUTABLE)
+  message(STATUS "CUDA back end: not built (it needs LOCKSTEP_CUDA=ON and nvcc 12 or later)")
+  return()
+endif()
+
+set(LOCKSTEP_HAS_CUDA ON)
+if(NOT CMAKE_CUDA_COMPILER)
+  set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE})
+endif()
+if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
+  # 90 without "-real" also keeps the PTX, which the driver compiles for later cards.
+  set(CMAKE_CUDA_ARCHITECTURES 80-real 90)
+endif()
+enable_language(CUDA)
+
+# CMake before 3.25.2 does not know that nvcc has C++20.
+set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
+set(CMAKE_CUDA_STANDARD 20)
+# Programs name the runtime that they want, and an emulated one wants none.
+set(CMAKE_CUDA_RUNTIME_LIBRARY None)
+if(CCACHE_PROGRAM AND NOT CMAKE_CUDA_COMPILER_LAUNCHER)
+  set(CMAKE_CUDA_COMPILER_LAUNCHER ${CCACHE_PROGRAM})
+endif()
+
+# As on the host, code that wants an fma asks for one.
+add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;--expt-relaxed-constexpr>")
+if(LOCKSTEP_WERROR)
+  add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:--Werror=all-warnings>")
+endif()
+
+find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS} $ENV{NCCL_HOME}/include)
+if(NCCL_INCLUDE_DIR)
+  set(LOCKSTEP_HAS_NCCL ON)
+endif()
+message(STATUS "CUDA back end: CUDA ${CUDAToolkit_VERSION}, NCCL ${LOCKSTEP_HAS_NCCL}")

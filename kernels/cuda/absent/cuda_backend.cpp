@@ -1,0 +1,13 @@
+#include "kernels/cuda/cuda_backend.h"
+
+#include "core/error.h"
+
+namespace lockstep {
+
+Gpu find_gpu(int /*node_rank*/) {
+  return {.problem = "this build has no CUDA back end; build again with nvcc on the PATH"};
+}
+
+std::unique_ptr<Backend> make_cuda_backend(const Gpu& gpu) { fail("{}", gpu.problem); }
+
+}  // namespace lockstep

@@ -1,0 +1,103 @@
+#include "kernels/cuda/cuda_backend.h"
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "kernels/cuda/cuda_device.h"
+#include "kernels/cuda/launchers.h"
+#include "kernels/cuda/matmul.h"
+#include "kernels/cuda/peak_rates.h"
+#include "kernels/cuda/scratch.h"
+
+namespace lockstep {
+namespace {
+
+class CudaKernels final : public Kernels {
+ public:
+  explicit CudaKernels(const std::shared_ptr<cuda::CudaDevice>& device)
+      : card_(device->name()),
+        scratch_(device),
+        context_{device->native(Stream::compute),
+                 [this](int64_t bytes) { return scratch_.get(bytes); }} {}
+
+  void matmul(const Matmul& args) override { matmuls_.run(context_, args); }
+
+  void embedding_forward(const View& table, const View& ids, const View& out) override {
+    cuda::embedding_forward(context_, table, ids, out);
+  }
+  void embedding_backward(const View& dout, const View& ids, const View& order,
+                          const View& dtable) override {
+    cuda::embedding_backward(context_, dout, ids, order, dtable);
+  }
+  void residual(const Residual& terms, const View& sum) override {
+    cuda::residual(context_, terms, sum);
+  }
+  void rms_norm_forward(const View& x, const RmsNorm& norm) override {
+    cuda::rms_norm_forward(context_, x, norm);
+  }
+  void residual_rms_norm(const Residual& terms, const View& sum, const RmsNorm& norm) override {
+    cuda::residual_rms_norm(context_, terms, sum, norm);
+  }
+  void rms_norm_backward(const RmsNormBackward& args) override {
+    cuda::rms_norm_backward(context_, args);
+  }
+  void rope(const Rope& args) override { cuda::rope(context_, args); }
+  void attention_forward(const Attention& args) override {
+    cuda::attention_forward(context_, args);
+  }
+  void attention_backward(const Attention& args, const AttentionGradients& gradients) override {
+    cuda::attention_backward(context_, args, gradients);
+  }
+  void swiglu_forward(const View& gate_up, const View& y) override {
+    cuda::swiglu_forward(context_, gate_up, y);
+  }
+  void swiglu_backward(const View& gate_up, const View& dy, const View& dgate_up) override {
+    cuda::swiglu_backward(context_, gate_up, dy, dgate_up);
+  }
+  void logit_statistics(const LogitChunk& chunk) override {
+    cuda::logit_statistics(context_, chunk);
+  }
+  void cross_entropy(const LogitChunk& chunk, float gradient_scale, const View& losses) override {
+    cuda::cross_entropy(context_, chunk, gradient_scale, losses);
+  }
+  void adamw(const AdamWViews& views, const AdamWStep& step) override {
+    cuda::adamw(context_, views, step);
+  }
+  void cast(const View& from, const View& to) override { cuda::cast(context_, from, to); }
+  void sum_rows(const View& rows, const View& sum, Write write) override {
+    cuda::sum_rows(context_, rows, sum, write);
+  }
+  void exact_sum(const View& values, const View& bins) override {
+    cuda::exact_sum(context_, values, bins);
+  }
+  void exact_sum_squares(const View& values, const View& bins) override {
+    cuda::exact_sum_squares(context_, values, bins);
+  }
+
+  bool is_native(DType dtype) const override { return is_floating(dtype); }
+  PeakRate peak_rate(DType dtype) override { return cuda::peak_rate_of(card_, dtype); }
+
+  // Each chunk reads and writes the head's whole gradient, so a GPU wants few and large ones.
+  int64_t logit_chunk_rows(int64_t vocabulary, DType dtype) const override {
+    constexpr int64_t kChunkBytes = int64_t{1} << 30;
+    constexpr int64_t kTileRows = 256;
+    const int64_t tiles = kChunkBytes / (vocabulary * size_of(dtype) * kTileRows);
+    return kTileRows * std::clamp<int64_t>(tiles, 1, 32);
+  }
+
+ private:
+  std::string card_;
+  cuda::Scratch scratch_;
+  cuda::LaunchContext context_;
+  cuda::Matmuls matmuls_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> make_cuda_backend(const Gpu& gpu) {
+  require(gpu.problem.empty(), "{}", gpu.problem);
+  auto device = std::make_shared<cuda::CudaDevice>(gpu.ordinal);
+  return std::make_unique<Backend>(device, std::make_unique<CudaKernels>(device));
+}
+
+}  // namespace lockstep

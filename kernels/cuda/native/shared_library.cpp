@@ -1,0 +1,22 @@
+#include "kernels/cuda/shared_library.h"
+
+#include <dlfcn.h>
+
+#include "core/error.h"
+
+namespace lockstep::cuda {
+
+void* library_function(const std::string& file, const char* name) {
+  void* library = dlopen(file.c_str(), RTLD_NOW);
+  if (library == nullptr) {
+    const std::string reason = dlerror();
+    library = dlopen((LOCKSTEP_TOOLKIT_LIBRARIES "/" + file).c_str(), RTLD_NOW);
+    require(library != nullptr, "cannot load {} ({}); add its folder to LD_LIBRARY_PATH", file,
+            reason);
+  }
+  void* function = dlsym(library, name);
+  require(function != nullptr, "{} is too old: it has no {}", file, name);
+  return function;
+}
+
+}  // namespace lockstep::cuda

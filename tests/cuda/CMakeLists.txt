@@ -1,0 +1,9 @@
+if(NOT LOCKSTEP_HAS_CUDA)
+  return()
+endif()
+
+# The back end's host code, and the emulator's own detections.
+lockstep_tests(cuda lockstep_cuda)
+set_target_properties(cuda_tests PROPERTIES LOCKSTEP_GPU lockstep_emulator_sanitized)
+set_source_files_properties(planted_kernels_test.cpp PROPERTIES COMPILE_OPTIONS
+                            "-fsanitize=address,undefined;-fno-sanitize-recover=all")

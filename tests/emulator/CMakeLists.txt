@@ -1,0 +1,22 @@
+if(NOT LOCKSTEP_HAS_CUDA)
+  return()
+endif()
+find_package(Boost REQUIRED COMPONENTS context)
+
+file(GLOB emulator_sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB kernel_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/kernels/cuda/*.cu)
+set_source_files_properties(${kernel_sources} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS
+  "-include;${CMAKE_CURRENT_SOURCE_DIR}/device_code.h;-O1;-Wno-unknown-pragmas")
+
+# A program takes one of these in place of a GPU by naming it in its LOCKSTEP_GPU property.
+foreach(name lockstep_emulator lockstep_emulator_sanitized)
+  add_library(${name} STATIC EXCLUDE_FROM_ALL ${emulator_sources} ${kernel_sources})
+  target_link_libraries(${name} PRIVATE lockstep_cuda Boost::context ${CMAKE_DL_LIBS})
+  target_compile_options(${name} PRIVATE -fno-strict-aliasing -fopenmp-simd)
+endforeach()
+
+set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
+# Checks made by calls compile in a fraction of the time of inlined ones.
+target_compile_options(lockstep_emulator_sanitized PRIVATE ${sanitizers} -g1
+                       --param=asan-instrumentation-with-call-threshold=0)
+target_link_options(lockstep_emulator_sanitized INTERFACE ${sanitizers})

@@ -1,0 +1,85 @@
+#include "tests/emulator/kernel_launch.h"
+
+#include <fmt/core.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <map>
+#include <utility>
+
+#include "tests/emulator/control.h"
+#include "tests/emulator/fault.h"
+#include "tests/emulator/memory.h"
+#include "tests/emulator/streams.h"
+#include "tests/emulator/threads.h"
+
+namespace lockstep::emulator {
+namespace {
+
+constexpr size_t kDefaultSharedBytes = size_t{48} * 1024;
+constexpr size_t kMostArgumentBytes = 4096;
+
+std::map<const void*, size_t> shared_bytes_by_kernel;
+
+bool within_limits(dim3 grid, dim3 block) {
+  const auto within = [](unsigned value, unsigned most) { return value >= 1 && value <= most; };
+  return within(grid.x, 0x7FFFFFFF) && within(grid.y, 65535) && within(grid.z, 65535) &&
+         within(block.x, 1024) && within(block.y, 1024) && within(block.z, 64) &&
+         block.x * block.y * block.z <= 1024;
+}
+
+// A word counts as a pointer when it is an address in use. Sizes and counts stay far below those.
+bool is_forbidden_pointer(const void* word) {
+  const auto value = reinterpret_cast<uintptr_t>(word);
+  if (value < uintptr_t{1} << 44 || value >= uintptr_t{1} << 48) return false;
+  if (kind_of(word, 0) == Memory::device) return false;
+  const char* page = static_cast<const char*>(word) - value % sysconf(_SC_PAGESIZE);
+  unsigned char resident = 0;
+  return mincore(const_cast<char*>(page), 1, &resident) == 0;
+}
+
+}  // namespace
+
+int shared_bytes_limit() {
+  const int64_t capability = settings().capability;
+  return 1024 * (capability == 90 ? 227 : capability == 80 ? 163 : 99);
+}
+
+cudaError_t enqueue(KernelLaunch launch) {
+  if (!within_limits(launch.grid, launch.block)) {
+    return reject(
+        cudaErrorInvalidConfiguration,
+        fmt::format("no grid can have {}x{}x{} blocks of {}x{}x{} threads", launch.grid.x,
+                    launch.grid.y, launch.grid.z, launch.block.x, launch.block.y, launch.block.z));
+  }
+  const auto limit = shared_bytes_by_kernel.try_emplace(launch.kernel, kDefaultSharedBytes).first;
+  if (launch.shared_bytes > limit->second) {
+    return reject(cudaErrorInvalidValue, "more shared memory than the kernel has opted in to");
+  }
+  if (launch.argument_bytes > kMostArgumentBytes) {
+    return reject(cudaErrorInvalidValue, "a kernel's arguments exceed 4 KiB");
+  }
+  for (const void* word : launch.possible_pointers) {
+    if (is_forbidden_pointer(word)) {
+      return reject(cudaErrorInvalidValue, "a kernel was given a host pointer or a freed one");
+    }
+  }
+  ++counters().launches;
+  cudaStream_t stream = launch.stream;
+  return enqueue(stream, [queued = std::move(launch)] {
+    run_grid(queued.grid, queued.block, queued.shared_bytes, queued.thread);
+    return true;
+  });
+}
+
+}  // namespace lockstep::emulator
+
+cudaError_t cudaFuncSetAttribute(const void* func, cudaFuncAttribute attr, int value) {
+  using namespace lockstep::emulator;
+  if (attr != cudaFuncAttributeMaxDynamicSharedMemorySize) fault("an attribute is not modelled");
+  if (value < 0 || value > shared_bytes_limit()) {
+    return reject(cudaErrorInvalidValue, "more shared memory than the card has");
+  }
+  shared_bytes_by_kernel[func] = value;
+  return cudaSuccess;
+}

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <functional>
+
+// Streams are as late as CUDA allows: nothing runs until the host waits. Then each stream that
+// Settings::streams puts ahead of the awaited one runs to its end, and the awaited one as far as it
+// must. Any other runs only as far as an event forces it to.
+namespace lockstep::emulator {
+
+// Returns whether it is done. Work that waits for another rank is called again until it is.
+using Work = std::function<bool()>;
+
+cudaError_t enqueue(cudaStream_t stream, Work work);
+
+// Runs `stream` as far as it can go with no wait for another rank. The host has not asked for this,
+// so it does not count as a wait.
+void nudge(cudaStream_t stream);
+
+}  // namespace lockstep::emulator
