@@ -143,22 +143,22 @@ Row RowStream::next_split_row() {
   return row;
 }
 
-// The oldest document opens the row, so none waits long; then the longest that fits follows, again
-// and again.
+// The longest waiting document that fits; but the oldest goes first if there is room for both.
+std::optional<size_t> RowStream::choose_whole(int64_t room) {
+  fill_window(whole_window);
+  int64_t longest = 0;
+  for (const int64_t length : lengths_) longest = std::max(longest, length <= room ? length : 0);
+  if (longest == 0) return std::nullopt;
+  if (lengths_[0] + longest <= room) return 0;
+  return std::ranges::find(lengths_, longest) - lengths_.begin();
+}
+
 Row RowStream::next_whole_row() {
   Row row{take(0, rules_.seq_len)};
   for (int64_t room = rules_.seq_len - row[0].length; room > 0;) {
-    fill_window(whole_window);
-    size_t best = 0;
-    int64_t best_length = 0;
-    for (size_t i = 0; i < lengths_.size(); ++i) {
-      if (lengths_[i] <= room && lengths_[i] > best_length) {
-        best = i;
-        best_length = lengths_[i];
-      }
-    }
-    if (best_length == 0) break;
-    room -= row.emplace_back(take(best, room)).length;
+    const std::optional<size_t> chosen = choose_whole(room);
+    if (!chosen) break;
+    room -= row.emplace_back(take(*chosen, room)).length;
   }
   return row;
 }
