@@ -1,4 +1,6 @@
-if(NOT LOCKSTEP_HAS_CUDA)
+if(NOT LOCKSTEP_HAS_NCCL)
+  add_test(NAME cuda COMMAND ${CMAKE_COMMAND} -E echo "skipped: needs nvcc and NCCL's header")
+  set_tests_properties(cuda PROPERTIES SKIP_REGULAR_EXPRESSION skipped)
   return()
 endif()
 

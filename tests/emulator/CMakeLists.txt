@@ -1,7 +1,8 @@
-if(NOT LOCKSTEP_HAS_CUDA)
+if(NOT LOCKSTEP_HAS_NCCL)
   return()
 endif()
 find_package(Boost REQUIRED COMPONENTS context)
+find_package(MPI REQUIRED COMPONENTS C)
 
 file(GLOB emulator_sources CONFIGURE_DEPENDS *.cpp)
 file(GLOB kernel_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/kernels/cuda/*.cu)
@@ -11,7 +12,9 @@ set_source_files_properties(${kernel_sources} PROPERTIES LANGUAGE CXX COMPILE_OP
 # A program takes one of these in place of a GPU by naming it in its LOCKSTEP_GPU property.
 foreach(name lockstep_emulator lockstep_emulator_sanitized)
   add_library(${name} STATIC EXCLUDE_FROM_ALL ${emulator_sources} ${kernel_sources})
-  target_link_libraries(${name} PRIVATE lockstep_cuda Boost::context ${CMAKE_DL_LIBS})
+  target_link_libraries(${name} PRIVATE lockstep_cuda lockstep_nccl_headers Boost::context MPI::MPI_C
+                        ${CMAKE_DL_LIBS})
+  target_compile_definitions(${name} PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
   target_compile_options(${name} PRIVATE -fno-strict-aliasing -fopenmp-simd)
 endforeach()
 

@@ -17,7 +17,6 @@ struct Settings {
   std::string card = "Emulated GPU";
   int64_t memory = 1LL << 32;   // bytes
   int64_t nccl_fails_at = -1;   // rank 1's collective of this number meets a network error
-  int64_t nccl_stalls_at = -1;  // before its collective of this number, rank 1 stops for good
   std::string ignore;           // a site whose barriers or waits do nothing
   std::string report;           // a folder that gets the counters and sites of each process
 };

@@ -107,13 +107,6 @@ cudaError_t enqueue(cudaStream_t stream, Work work) {
   return cudaSuccess;
 }
 
-void nudge(cudaStream_t stream) {
-  const std::shared_ptr<Queue> queue = queue_of(stream);
-  if (!queue || queue->work.empty()) return;
-  const DeviceAccess access;
-  run_to(end_of(queue));
-}
-
 }  // namespace lockstep::emulator
 
 using namespace lockstep::emulator;

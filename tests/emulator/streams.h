@@ -14,8 +14,4 @@ using Work = std::function<bool()>;
 
 cudaError_t enqueue(cudaStream_t stream, Work work);
 
-// Runs `stream` as far as it can go with no wait for another rank. The host has not asked for this,
-// so it does not count as a wait.
-void nudge(cudaStream_t stream);
-
 }  // namespace lockstep::emulator

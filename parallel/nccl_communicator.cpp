@@ -1,0 +1,194 @@
+#include "parallel/nccl_communicator.h"
+
+#include "core/error.h"
+
+#ifndef LOCKSTEP_HAS_NCCL
+
+namespace lockstep {
+
+std::string why_nccl_is_unusable() {
+  return "this build has no NCCL, which several GPUs need; install it and build again";
+}
+
+std::unique_ptr<Communicator> make_nccl_communicator(World& /*world*/, Device& /*device*/) {
+  fail("{}", why_nccl_is_unusable());
+}
+
+}  // namespace lockstep
+
+#else
+
+#include <nccl.h>
+
+#include <chrono>
+#include <deque>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "kernels/cuda/cuda_device.h"
+#include "kernels/cuda/shared_library.h"
+
+namespace lockstep {
+namespace {
+
+// Once about a thousand kernels queue behind a stuck collective, the driver blocks the host inside
+// a launch, where no deadline applies. So the host never runs more than this many ops past one.
+constexpr int64_t kMostOpsAhead = 256;
+// Time for a rank that has failed to say why, before those it left waiting speak.
+constexpr std::chrono::seconds kRemoteErrorGrace{5};
+
+struct Nccl {
+  static std::string file() { return "libnccl.so." + std::to_string(NCCL_MAJOR); }
+
+  LOCKSTEP_IMPORT(ncclAllGather);
+  LOCKSTEP_IMPORT(ncclAllReduce);
+  LOCKSTEP_IMPORT(ncclCommAbort);
+  LOCKSTEP_IMPORT(ncclCommGetAsyncError);
+  LOCKSTEP_IMPORT(ncclCommInitRankConfig);
+  LOCKSTEP_IMPORT(ncclGetErrorString);
+  LOCKSTEP_IMPORT(ncclGetLastError);
+  LOCKSTEP_IMPORT(ncclGetUniqueId);
+  LOCKSTEP_IMPORT(ncclGroupEnd);
+  LOCKSTEP_IMPORT(ncclGroupStart);
+  LOCKSTEP_IMPORT(ncclRecv);
+  LOCKSTEP_IMPORT(ncclReduceScatter);
+  LOCKSTEP_IMPORT(ncclSend);
+};
+
+class NcclCommunicator final : public Communicator {
+ public:
+  NcclCommunicator(World& world, cuda::CudaDevice& device)
+      : world_(world), device_(device), stream_(device.native(Stream::communication)) {
+    ncclUniqueId id{};
+    if (world.is_root()) check(api_.ncclGetUniqueId(&id));
+    world.from_root({id.internal, sizeof id.internal}).copy(id.internal, sizeof id.internal);
+    // Only a communicator that never blocks can be given up safely.
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    config.blocking = 0;
+    ncclComm_t made = nullptr;
+    const ncclResult_t status = api_.ncclCommInitRankConfig(&made, size(), id, rank(), &config);
+    comm_.reset(made);
+    await_call(status);
+  }
+
+  int rank() const override { return world_.rank(); }
+  int size() const override { return world_.size(); }
+
+  TransferPtr all_gather(const Tensor& rows, const EventPtr& ready) override {
+    const View own = rows.row_range(rank(), 1);
+    return run(ready, {rows}, [&] {
+      return api_.ncclAllGather(own.data, rows.data, own.bytes(), ncclUint8, comm_.get(), stream_);
+    });
+  }
+
+  TransferPtr all_to_all(const Tensor& outgoing, const Tensor& incoming, int senders,
+                         const EventPtr& ready) override {
+    return run(ready, {outgoing, incoming}, [&] {
+      check(api_.ncclGroupStart());
+      for (int peer = 0; peer < size(); ++peer) {
+        if (peer == rank()) continue;
+        if (rank() < senders) pass(api_.ncclSend, outgoing, peer);
+        if (peer < senders) pass(api_.ncclRecv, incoming, peer);
+      }
+      return api_.ncclGroupEnd();
+    });
+  }
+
+  bool prefers_reduce_scatter() const override { return true; }
+  TransferPtr reduce_scatter(const Tensor& rows, const EventPtr& ready) override {
+    return run(ready, {rows}, [&] {
+      return api_.ncclReduceScatter(rows.data, rows.row_range(rank(), 1).data, rows.cols,
+                                    ncclFloat32, ncclSum, comm_.get(), stream_);
+    });
+  }
+
+  TransferPtr all_reduce(const Tensor& values, const EventPtr& ready) override {
+    return run(ready, {values}, [&] {
+      return api_.ncclAllReduce(values.data, values.data, values.size(), ncclInt64, ncclSum,
+                                comm_.get(), stream_);
+    });
+  }
+
+  void progress() override {
+    world_.heartbeat();
+    ++ops_;
+    for (; !started_.empty() && started_.front().op + kMostOpsAhead < ops_; started_.pop_front()) {
+      block_host(started_.front().end);
+    }
+  }
+
+  void block_host(const EventPtr& event) override {
+    world_.wait_until([&] { return state() == ncclSuccess && event->reached(); });
+  }
+
+ private:
+  struct Started {
+    int64_t op;
+    EventPtr end;
+  };
+
+  template <typename Call>
+  TransferPtr run(const EventPtr& ready, std::vector<Tensor> held, const Call& call) {
+    device_.wait(Stream::communication, ready);
+    await_call(call());
+    const EventPtr end = device_.record(Stream::communication);
+    started_.push_back({ops_, end});
+    progress();
+    return transfer_until(device_, end, std::move(held));
+  }
+
+  template <typename Call>
+  void pass(Call send_or_receive, const View& rows, int peer) {
+    const View row = rows.row_range(peer, 1);
+    check(send_or_receive(row.data, row.bytes(), ncclUint8, peer, comm_.get(), stream_));
+  }
+
+  // A call's work is on the stream only once the communicator is no longer busy with it.
+  void await_call(ncclResult_t status) {
+    check(status);
+    world_.wait_until([&] { return state() == ncclSuccess; });
+  }
+
+  ncclResult_t state() const {
+    ncclResult_t current = ncclSuccess;
+    check(api_.ncclCommGetAsyncError(comm_.get(), &current));
+    check(current);
+    return current;
+  }
+
+  void check(ncclResult_t status) const {
+    if (status == ncclSuccess || status == ncclInProgress) return;
+    if (status == ncclRemoteError) std::this_thread::sleep_for(kRemoteErrorGrace);
+    fail("NCCL failed on rank {} ({}): {}. {}", rank(), host_name(),
+         api_.ncclGetErrorString(status), api_.ncclGetLastError(comm_.get()));
+  }
+
+  World& world_;
+  cuda::CudaDevice& device_;
+  cudaStream_t stream_;
+  Nccl api_;
+  // Aborting, unlike destroying, waits for no other rank, and frees a stream that is stuck.
+  std::unique_ptr<ncclComm, decltype(&ncclCommAbort)> comm_{nullptr, api_.ncclCommAbort};
+  int64_t ops_ = 0;
+  std::deque<Started> started_;
+};
+
+}  // namespace
+
+std::string why_nccl_is_unusable() {
+  try {
+    const Nccl loaded;
+  } catch (const Error& error) {
+    return error.what();
+  }
+  return "";
+}
+
+std::unique_ptr<Communicator> make_nccl_communicator(World& world, Device& device) {
+  return std::make_unique<NcclCommunicator>(world, dynamic_cast<cuda::CudaDevice&>(device));
+}
+
+}  // namespace lockstep
+
+#endif

@@ -1,0 +1,307 @@
+// NCCL over MPI, as far as the back end uses it. The rules are those of its guide and of nccl.h.
+#include <fmt/core.h>
+#include <mpi.h>
+#include <nccl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstring>
+#include <list>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "tests/emulator/control.h"
+#include "tests/emulator/fault.h"
+#include "tests/emulator/memory.h"
+#include "tests/emulator/runtime.h"
+#include "tests/emulator/streams.h"
+
+namespace lockstep::emulator {
+namespace {
+
+// Each starts with a label for its operation, which the receiver compares with its own.
+struct Message {
+  int peer;
+  std::string label;
+  char* memory;
+  size_t bytes;
+  bool incoming;
+  std::string packet;
+};
+
+struct Comm;
+
+// One collective, or one group of sends and receives.
+struct Exchange {
+  Comm* comm = nullptr;
+  cudaStream_t stream = nullptr;
+  std::vector<Message> messages;
+  std::function<void(Exchange&)> conclude;  // by default, stores what came
+  std::vector<MPI_Request> requests;
+
+  void post();
+  bool operator()();
+};
+
+struct Comm {
+  MPI_Comm channel = MPI_COMM_NULL;
+  int rank = 0;
+  int size = 1;
+  bool blocking = true;
+  bool aborted = false;
+  ncclResult_t error = ncclSuccess;
+  int64_t exchanges = 0;
+  // Without `blocking`, a call takes effect only after the state has been asked for twice.
+  int busy_for = 0;
+  std::shared_ptr<Exchange> unqueued;
+  // MPI may still write to those that an abort cuts short.
+  std::list<std::shared_ptr<Exchange>> in_flight;
+};
+
+std::list<Comm> comms;
+int group_depth = 0;
+Exchange group;
+
+void check_mpi(int status) {
+  if (status != MPI_SUCCESS) fault("MPI failed under the stand-in for NCCL");
+}
+
+void Exchange::post() {
+  for (Message& message : messages) {
+    message.packet = message.label;
+    message.packet.append(message.memory, message.bytes);
+    if (message.incoming) std::memset(message.packet.data(), 0, message.packet.size());
+    const int count = static_cast<int>(message.packet.size());
+    MPI_Request* request = &requests.emplace_back();
+    check_mpi(message.incoming ? MPI_Irecv(message.packet.data(), count, MPI_BYTE, message.peer, 0,
+                                           comm->channel, request)
+                               : MPI_Issend(message.packet.data(), count, MPI_BYTE, message.peer, 0,
+                                            comm->channel, request));
+  }
+}
+
+bool Exchange::operator()() {
+  if (comm->aborted) return true;
+  if (comm->error != ncclSuccess) return false;
+  if (requests.empty()) post();
+  int done = 0;
+  const int status =
+      MPI_Testall(static_cast<int>(requests.size()), requests.data(), &done, MPI_STATUSES_IGNORE);
+  if (status == MPI_SUCCESS && done == 0) return false;
+  for (Message& message : messages) {
+    if (status != MPI_SUCCESS || !message.packet.starts_with(message.label)) {
+      fault("ranks disagree about a collective, which here is " + message.label);
+    }
+    message.packet.erase(0, message.label.size());
+    if (message.incoming && !conclude) message.packet.copy(message.memory, message.bytes);
+  }
+  if (conclude) conclude(*this);
+  return true;
+}
+
+ncclResult_t put_on_stream(Comm& comm) {
+  const std::shared_ptr<Exchange> exchange = std::exchange(comm.unqueued, nullptr);
+  if (!exchange) return ncclSuccess;
+  const auto place = comm.in_flight.insert(comm.in_flight.end(), exchange);
+  const bool fails = comm.rank == 1 && comm.exchanges++ == settings().nccl_fails_at;
+  ++counters().collectives;
+  const cudaError_t status = enqueue(exchange->stream, [&comm, place, fails] {
+    if (fails) comm.error = ncclSystemError;
+    if (!(**place)()) return false;
+    if (!comm.aborted) comm.in_flight.erase(place);
+    return true;
+  });
+  return status == cudaSuccess ? ncclSuccess : ncclUnhandledCudaError;
+}
+
+Comm& comm_of(ncclComm_t handle) {
+  Comm& comm = *reinterpret_cast<Comm*>(handle);
+  if (comm.aborted) fault("an aborted communicator was used");
+  return comm;
+}
+
+ncclResult_t submit(Exchange exchange) {
+  Comm& comm = *exchange.comm;
+  if (comm.busy_for > 0) return reject(ncclInvalidUsage, "the last call is still in progress");
+  comm.unqueued = std::make_shared<Exchange>(std::move(exchange));
+  if (comm.blocking) return put_on_stream(comm);
+  comm.busy_for = 2;
+  return ncclInProgress;
+}
+
+ncclResult_t async_error(ncclComm_t handle, ncclResult_t* state) {
+  Comm& comm = comm_of(handle);
+  if (comm.busy_for > 0 && --comm.busy_for == 0) {
+    if (const ncclResult_t status = put_on_stream(comm); status != ncclSuccess) comm.error = status;
+  }
+  *state = comm.busy_for > 0 ? ncclInProgress : comm.error;
+  return ncclSuccess;
+}
+
+ncclResult_t unique_id(ncclUniqueId* id) {
+  *id = {};
+  fmt::format_to(id->internal, "id of process {}", getpid());
+  return ncclSuccess;
+}
+
+ncclResult_t init(ncclComm_t* handle, int size, ncclUniqueId id, int rank, ncclConfig_t* config) {
+  Comm& comm = comms.emplace_back();
+  check_mpi(MPI_Comm_split(MPI_COMM_WORLD, 0, rank, &comm.channel));
+  check_mpi(MPI_Comm_rank(comm.channel, &comm.rank));
+  check_mpi(MPI_Comm_size(comm.channel, &comm.size));
+  if (comm.rank != rank || comm.size != size) return reject(ncclInvalidArgument, "a wrong rank");
+  struct Member {
+    ncclUniqueId id;
+    int device;
+  } const own{id, current_device()};
+  std::vector<Member> members(size);
+  check_mpi(
+      MPI_Allgather(&own, sizeof own, MPI_BYTE, members.data(), sizeof own, MPI_BYTE, comm.channel));
+  for (int peer = 0; peer < size; ++peer) {
+    if (id.internal[0] == 0 || std::memcmp(&members[peer].id, &id, sizeof id) != 0) {
+      fault("ranks were given different ids");
+    }
+    if (peer != rank && members[peer].device == own.device) {
+      return reject(ncclInvalidUsage, "two ranks use one GPU");
+    }
+  }
+  comm.blocking = config->blocking != 0;
+  comm.busy_for = comm.blocking ? 0 : 2;
+  *handle = reinterpret_cast<ncclComm_t>(&comm);
+  return comm.blocking ? ncclSuccess : ncclInProgress;
+}
+
+ncclResult_t abort_comm(ncclComm_t handle) {
+  comm_of(handle).aborted = true;
+  return ncclSuccess;
+}
+
+size_t bytes_of(size_t count, ncclDataType_t type) {
+  if (type != ncclUint8 && type != ncclFloat32 && type != ncclInt64) fault("an unmodelled type");
+  return count * (type == ncclUint8 ? 1 : type == ncclFloat32 ? 4 : 8);
+}
+
+bool on_device(const void* memory, size_t bytes) { return kind_of(memory, bytes) == Memory::device; }
+
+// `part` may lie apart from `whole`, or be this rank's own part of it.
+bool is_valid_pair(const Comm& comm, const void* part, size_t bytes, const void* whole,
+                   size_t whole_bytes) {
+  const size_t own_offset = whole_bytes == bytes ? 0 : comm.rank * bytes;
+  const bool overlaps = lies_in(part, 1, whole, whole_bytes) || lies_in(whole, 1, part, bytes);
+  return group_depth == 0 && on_device(part, bytes) && on_device(whole, whole_bytes) &&
+         (!overlaps || part == static_cast<const char*>(whole) + own_offset);
+}
+
+// Every rank sends to every rank, itself too. A step of 0 uses the same memory for all.
+Exchange everyone(Comm& comm, cudaStream_t stream, const std::string& label, size_t bytes,
+                  const void* send, size_t send_step, void* receive, size_t receive_step) {
+  Exchange exchange{&comm, stream};
+  for (int peer = 0; peer < comm.size; ++peer) {
+    char* from = static_cast<char*>(const_cast<void*>(send)) + peer * send_step;
+    char* to = static_cast<char*>(receive) + peer * receive_step;
+    exchange.messages.push_back({peer, label, from, bytes, false});
+    exchange.messages.push_back({peer, label, to, bytes, true});
+  }
+  return exchange;
+}
+
+// From the last rank to the first: NCCL promises no order.
+template <typename T>
+void store_sum(Exchange& exchange) {
+  const Message& last = exchange.messages.back();
+  std::vector<T> sums(last.bytes / sizeof(T));
+  std::vector<T> terms(sums.size());
+  std::for_each(exchange.messages.rbegin(), exchange.messages.rend(), [&](const Message& message) {
+    if (!message.incoming) return;
+    std::memcpy(terms.data(), message.packet.data(), message.bytes);
+    std::transform(sums.begin(), sums.end(), terms.begin(), sums.begin(), std::plus<>());
+  });
+  std::memcpy(last.memory, sums.data(), last.bytes);
+}
+
+ncclResult_t bad_buffers() {
+  return reject(ncclInvalidArgument, "a collective's buffers overlap or are not device memory");
+}
+
+ncclResult_t all_gather(const void* send, void* receive, size_t count, ncclDataType_t type,
+                        ncclComm_t handle, cudaStream_t stream) {
+  Comm& comm = comm_of(handle);
+  const size_t bytes = bytes_of(count, type);
+  if (!is_valid_pair(comm, send, bytes, receive, bytes * comm.size)) return bad_buffers();
+  return submit(everyone(comm, stream, fmt::format("[all-gather of {}]", bytes), bytes, send, 0,
+                         receive, bytes));
+}
+
+template <bool kScatters>
+ncclResult_t reduce(const void* send, void* receive, size_t count, ncclDataType_t type,
+                    ncclRedOp_t op, ncclComm_t handle, cudaStream_t stream) {
+  if (op != ncclSum || type == ncclUint8) fault("an unmodelled reduction");
+  Comm& comm = comm_of(handle);
+  const size_t bytes = bytes_of(count, type);
+  if (!is_valid_pair(comm, receive, bytes, send, kScatters ? bytes * comm.size : bytes)) {
+    return bad_buffers();
+  }
+  const std::string label =
+      fmt::format("[{} of {} in {}]", kScatters ? "reduce-scatter" : "all-reduce", count, bytes);
+  Exchange exchange = everyone(comm, stream, label, bytes, send, kScatters ? bytes : 0, receive, 0);
+  exchange.conclude = type == ncclFloat32 ? store_sum<float> : store_sum<uint64_t>;
+  return submit(std::move(exchange));
+}
+
+ncclResult_t group_start() {
+  ++group_depth;
+  return ncclSuccess;
+}
+
+ncclResult_t group_end() {
+  if (group_depth == 0) return reject(ncclInvalidUsage, "no group is open");
+  if (--group_depth > 0 || group.comm == nullptr) return ncclSuccess;
+  return submit(std::exchange(group, {}));
+}
+
+// Outside a group each is an exchange of its own, so two that need each other hang, as in NCCL.
+template <typename Pointer>
+ncclResult_t send_or_receive(Pointer memory, size_t count, ncclDataType_t type, int peer,
+                             ncclComm_t handle, cudaStream_t stream) {
+  Comm& comm = comm_of(handle);
+  const size_t bytes = bytes_of(count, type);
+  if (peer < 0 || peer >= comm.size || !on_device(memory, bytes)) return bad_buffers();
+  if (group.comm != nullptr && (group.comm != &comm || group.stream != stream)) {
+    fault("a group over several communicators or streams is not modelled");
+  }
+  group_start();
+  group.comm = &comm;
+  group.stream = stream;
+  group.messages.push_back({peer, fmt::format("[send of {}]", bytes),
+                            static_cast<char*>(const_cast<void*>(memory)), bytes,
+                            std::is_same_v<Pointer, void*>});
+  return group_end();
+}
+
+const char* error_text(ncclResult_t status) {
+  return status == ncclSystemError ? "unhandled system error" : "invalid usage";
+}
+
+const char* last_error(ncclComm_t) { return "The emulator said so"; }
+
+}  // namespace
+
+Exports nccl_exports() {
+  return {LOCKSTEP_EXPORT(ncclAllGather, all_gather),
+          LOCKSTEP_EXPORT(ncclAllReduce, reduce<false>),
+          LOCKSTEP_EXPORT(ncclCommAbort, abort_comm),
+          LOCKSTEP_EXPORT(ncclCommGetAsyncError, async_error),
+          LOCKSTEP_EXPORT(ncclCommInitRankConfig, init),
+          LOCKSTEP_EXPORT(ncclGetErrorString, error_text),
+          LOCKSTEP_EXPORT(ncclGetLastError, last_error),
+          LOCKSTEP_EXPORT(ncclGetUniqueId, unique_id),
+          LOCKSTEP_EXPORT(ncclGroupEnd, group_end),
+          LOCKSTEP_EXPORT(ncclGroupStart, group_start),
+          LOCKSTEP_EXPORT(ncclRecv, send_or_receive<void*>),
+          LOCKSTEP_EXPORT(ncclReduceScatter, reduce<true>),
+          LOCKSTEP_EXPORT(ncclSend, send_or_receive<const void*>)};
+}
+
+}  // namespace lockstep::emulator
