@@ -1,5 +1,6 @@
 find_package(MPI REQUIRED COMPONENTS C)
 
-lockstep_library(parallel PUBLIC lockstep_autograd PRIVATE MPI::MPI_C OpenMP::OpenMP_CXX)
+lockstep_library(parallel PUBLIC lockstep_autograd lockstep_cuda
+                 PRIVATE lockstep_nccl_headers MPI::MPI_C OpenMP::OpenMP_CXX)
 # Only MPI's C interface is used.
 target_compile_definitions(lockstep_parallel PUBLIC OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)

@@ -3,13 +3,24 @@
 #include <omp.h>
 
 #include <algorithm>
+#include <optional>
 
 #include "core/integers.h"
 #include "kernels/cpu/cpu_backend.h"
 #include "parallel/core_share.h"
+#include "parallel/gpu_choice.h"
 
 namespace lockstep {
 namespace {
+
+std::optional<Gpu> wanted_gpu(DeviceKind kind, World& world, const Notify& notify) {
+  if (kind == DeviceKind::cpu) return std::nullopt;
+  Gpu gpu = choose_gpu(world);
+  if (gpu.problem.empty()) return gpu;
+  if (kind == DeviceKind::cuda) refuse("run.device is cuda, but {}", gpu.problem);
+  if (gpu.visible > 0) notify(fmt::format("using the CPU, because {}", gpu.problem));
+  return std::nullopt;
+}
 
 DType best_precision(const Kernels& kernels, World& world) {
   const auto lacking = world.all_gather(kernels.is_native(DType::bf16) ? "" : "no bf16");
@@ -19,17 +30,16 @@ DType best_precision(const Kernels& kernels, World& world) {
 }  // namespace
 
 Placement place(const Config& config, World& world, const Notify& notify) {
-  if (config.run.device == DeviceKind::cuda) {
-    refuse("run.device is cuda, but this build has no CUDA back end; use cpu or auto");
-  }
+  const std::optional<Gpu> gpu = wanted_gpu(config.run.device, world, notify);
   Placement placement;
   const int share = share_of_cores(world, notify);
   placement.threads = narrow<int>(config.run.threads.value_or(share));
   // Loops outside the kernels keep to the same share.
   omp_set_num_threads(placement.threads);
   placement.host = make_cpu_backend(placement.threads);
-  placement.backend = placement.host;
-  placement.communicator = make_host_communicator(world, placement.backend->device());
+  placement.backend = gpu ? make_cuda_backend(*gpu) : placement.host;
+  Device& device = placement.backend->device();
+  placement.communicator = gpu ? make_gpu_communicator(world, device) : make_host_communicator(world, device);
   const DType best = best_precision(placement.backend->kernels(), world);
   placement.precision = config.train.precision.value_or(best);
   return placement;

@@ -38,6 +38,8 @@ class Run {
     const bool unfinished = begin();
     const Outcome outcome = unfinished ? loop(launched) : Outcome::finished;
     trainer_.settle();
+    // No rank may give up its communicator while another is still in a collective.
+    world_.barrier();
     return outcome;
   }
 

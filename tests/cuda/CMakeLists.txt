@@ -9,3 +9,5 @@ lockstep_tests(cuda lockstep_cuda)
 set_target_properties(cuda_tests PROPERTIES LOCKSTEP_GPU lockstep_emulator_sanitized)
 set_source_files_properties(planted_kernels_test.cpp PROPERTIES COMPILE_OPTIONS
                             "-fsanitize=address,undefined;-fno-sanitize-recover=all")
+
+add_subdirectory(training)

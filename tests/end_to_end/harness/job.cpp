@@ -29,7 +29,7 @@ Strings command_line(const Strings& arguments, const Launch& launch) {
                std::to_string(launch.ranks)};
     command.insert(command.end(), launch.mpirun_flags.begin(), launch.mpirun_flags.end());
   }
-  command.emplace_back(LOCKSTEP_BINARY);
+  command.push_back(launch.binary.empty() ? LOCKSTEP_BINARY : launch.binary);
   command.insert(command.end(), arguments.begin(), arguments.end());
   return command;
 }

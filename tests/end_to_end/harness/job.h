@@ -22,6 +22,7 @@ struct Launch {
   bool mpirun = false;  // also for one rank
   std::vector<std::string> mpirun_flags = {"--bind-to", "none"};
   std::map<std::string, std::string> environment;
+  std::string binary;  // by default, the product's
 };
 
 struct JobResult {

@@ -1,0 +1,9 @@
+# The product's own objects, with the emulator in place of a GPU.
+add_executable(lockstep_emulated ${PROJECT_SOURCE_DIR}/launch/main.cpp)
+target_link_libraries(lockstep_emulated PRIVATE lockstep_launch)
+set_target_properties(lockstep_emulated PROPERTIES LOCKSTEP_GPU lockstep_emulator)
+
+lockstep_tests(cuda_training lockstep_job_testing)
+target_compile_definitions(cuda_training_tests
+                           PRIVATE LOCKSTEP_EMULATED_BINARY="$<TARGET_FILE:lockstep_emulated>")
+add_dependencies(cuda_training_tests lockstep_emulated)

@@ -1,0 +1,257 @@
+// Whole runs on the emulator, against the CPU back end and against each other.
+#include <fmt/core.h>
+#include <gmock/gmock.h>
+
+#include <csignal>
+#include <fstream>
+#include <nlohmann/json.hpp>
+
+#include "tests/end_to_end/harness/tiny_project.h"
+
+namespace lockstep::testing {
+namespace {
+
+using ::testing::Each;
+using ::testing::HasSubstr;
+using ::testing::Not;
+
+// Compute, communication, upload and download each get to run ahead of all the others.
+constexpr const char* kStreamOrders[] = {"0", "3210", "1230", "2130"};
+
+// The keys are those of the emulator's Settings, in capitals.
+Launch emulated(int ranks, const Settings& emulator = {}) {
+  Launch launch{.ranks = ranks, .binary = LOCKSTEP_EMULATED_BINARY};
+  for (const auto& [name, value] : emulator) launch.environment["LOCKSTEP_EMULATOR_" + name] = value;
+  return launch;
+}
+
+class EmulatedRun : public ::testing::Test {
+ protected:
+  // Three rounds on two ranks, one of which sits the last one out.
+  Settings common() const {
+    return {{"train.global_batch", "5"},
+            {"data.valid", project_.corpus("valid", {text_record(1, 40), text_record(2, 9)})},
+            {"eval.every", "2"},
+            {"checkpoint.every", "2"}};
+  }
+
+  // A head size that the tensor-core attention takes.
+  Settings half_precision(const std::string& precision) const {
+    return with(common(), {{"train.precision", precision},
+                           {"model.head_dim", "32"},
+                           {"model.num_attention_heads", "2"},
+                           {"optim.loss_scale.initial", "1024"},
+                           {"parallel.zero_stage", "3"}});
+  }
+
+  static Settings on_gpu(const Settings& settings) { return with(settings, {{"run.device", "cuda"}}); }
+
+  RunRecord train(const Settings& settings, const Launch& launch = {}) {
+    return project_.train(std::to_string(runs_++), settings, launch);
+  }
+
+  JobResult try_train(const Settings& settings, const Launch& launch) {
+    return project_.try_train(std::to_string(runs_++), settings, launch);
+  }
+
+  TinyProject project_;
+  int runs_ = 0;
+};
+
+void expect_same_bits(const RunRecord& run, const RunRecord& reference) {
+  EXPECT_EQ(run.weights_hash(), reference.weights_hash());
+  EXPECT_EQ(run.metric("loss"), reference.metric("loss"));
+  EXPECT_EQ(run.metric("grad_norm"), reference.metric("grad_norm"));
+  EXPECT_EQ(run.metric("valid_loss").back(), reference.metric("valid_loss").back());
+}
+
+// The back ends round different intermediate values to 16 bits. Means over many of those agree to
+// within one rounding step, and the loss, a mean of logarithms, far better.
+void expect_close(const RunRecord& run, const RunRecord& reference, const std::string& precision) {
+  const double step = precision == "bf16" ? 1.0 / 256 : 1.0 / 2048;
+  EXPECT_THAT(run.metric("skipped"), Each(0));
+  ASSERT_EQ(run.metric("tokens"), reference.metric("tokens"));
+  for (const auto& [field, share] : {std::pair{"loss", step / 16}, {"grad_norm", step}}) {
+    const std::vector<double> got = run.metric(field);
+    const std::vector<double> wanted = reference.metric(field);
+    for (size_t i = 0; i < wanted.size(); ++i) {
+      EXPECT_NEAR(got[i], wanted[i], share * wanted[i]) << field << " at step " << i + 1;
+    }
+  }
+}
+
+class HalfPrecision : public EmulatedRun, public ::testing::WithParamInterface<std::string> {};
+
+INSTANTIATE_TEST_SUITE_P(Emulated, HalfPrecision, ::testing::Values("bf16", "fp16"));
+
+TEST_P(HalfPrecision, MatchesTheCpuWithTheSameBitsUnderAnyOffloadAndStreamOrder) {
+  const Settings settings = half_precision(GetParam());
+  const RunRecord reference = train(on_gpu(settings), emulated(2));
+  EXPECT_EQ(reference.json("summary.json").at("device"), "Emulated GPU");
+  expect_close(reference, train(settings), GetParam());
+  for (const std::string offload : {"none", "optimizer", "all"}) {
+    for (const std::string order : {kStreamOrders[0], kStreamOrders[1]}) {
+      SCOPED_TRACE("offload " + offload + ", streams " + order);
+      const Settings emulator = {{"STREAMS", order}, {"SEED", "2"}, {"REVERSE_BLOCKS", "0"}};
+      expect_same_bits(
+          train(with(on_gpu(settings), {{"parallel.offload", offload}}), emulated(2, emulator)),
+          reference);
+    }
+  }
+}
+
+TEST_P(HalfPrecision, ARunMovesToTheCpuAndBack) {
+  const Settings settings = with(half_precision(GetParam()), {{"optim.total_steps", "6"}});
+  project_.train("moved", with(on_gpu(settings), {{"train.steps", "2"}}), emulated(2));
+  project_.train("moved", with(settings, {{"train.steps", "4"}}));
+  const Settings to_the_end = with(settings, {{"train.steps", "6"}});
+  const RunRecord moved = project_.train("moved", on_gpu(to_the_end), emulated(2));
+  EXPECT_EQ(moved.event_steps("resume").size(), 2);
+  expect_close(moved, train(to_the_end), GetParam());
+}
+
+struct Layout {
+  int ranks;
+  int stage;
+  const char* offload;
+  const char* precision;
+
+  Settings settings() const {
+    return {{"parallel.zero_stage", std::to_string(stage)},
+            {"parallel.offload", offload},
+            {"train.precision", precision}};
+  }
+};
+
+void PrintTo(const Layout& layout, std::ostream* out) {
+  *out << fmt::format("ranks{}_stage{}_offload_{}_{}", layout.ranks, layout.stage, layout.offload,
+                      layout.precision);
+}
+
+class EmulatedLayout : public EmulatedRun, public ::testing::WithParamInterface<Layout> {};
+
+// Between them they take every path of the engine that uses a second stream.
+INSTANTIATE_TEST_SUITE_P(
+    Emulated, EmulatedLayout,
+    ::testing::Values(Layout{1, 2, "optimizer", "bf16"}, Layout{1, 3, "all", "fp32"},
+                      Layout{2, 0, "none", "fp32"}, Layout{2, 0, "optimizer", "fp32"},
+                      Layout{2, 1, "none", "bf16"}, Layout{2, 1, "optimizer", "bf16"},
+                      Layout{2, 2, "all", "fp32"}, Layout{3, 3, "none", "fp32"}));
+
+TEST_P(EmulatedLayout, MatchesTheCpuWithTheSameBitsInEveryStreamOrder) {
+  const Layout& layout = GetParam();
+  const Settings settings = with(common(), layout.settings());
+  std::vector<RunRecord> runs;
+  for (const char* order : kStreamOrders) {
+    SCOPED_TRACE(order);
+    runs.push_back(train(on_gpu(settings), emulated(layout.ranks, {{"STREAMS", order}})));
+    expect_same_bits(runs.back(), runs.front());
+  }
+  if (layout.precision == std::string("fp32")) {
+    expect_matches(runs.front(), train(settings));
+  } else {
+    expect_close(runs.front(), train(settings), layout.precision);
+  }
+}
+
+TEST_F(EmulatedRun, AReproducibleRunHasTheSameBitsOnAnyRanks) {
+  const Settings settings = with(on_gpu(half_precision("bf16")), {{"train.reproducible", "true"},
+                                                                  {"model.tie_word_embeddings", "true"},
+                                                                  {"model.dropout", "0.1"}});
+  const RunRecord reference = train(settings, emulated(1));
+  for (int stage = 0; stage < 4; ++stage) {
+    SCOPED_TRACE(stage);
+    const Settings layout = {{"parallel.zero_stage", std::to_string(stage)},
+                             {"train.recompute", stage % 2 == 0 ? "full" : "selective"}};
+    expect_same_bits(
+        train(with(settings, layout), emulated(2 + stage % 2, {{"STREAMS", kStreamOrders[stage]}})),
+        reference);
+  }
+}
+
+class EmulatedStage : public EmulatedRun, public ::testing::WithParamInterface<int> {
+ protected:
+  // Summed over both ranks.
+  std::map<std::string, int64_t> counters_after(int steps) {
+    const ScratchFolder reports;
+    train(on_gpu({{"train.steps", std::to_string(steps)},
+                  {"train.precision", "bf16"},
+                  {"parallel.zero_stage", std::to_string(GetParam())}}),
+          emulated(2, {{"REPORT", reports.path()}}));
+    std::map<std::string, int64_t> sums;
+    for (const auto& file : std::filesystem::directory_iterator(reports.path())) {
+      const nlohmann::json report = nlohmann::json::parse(std::ifstream(file.path()));
+      for (const auto& [name, value] : report.items()) {
+        if (value.is_number()) sums[name] += value.get<int64_t>();
+      }
+    }
+    return sums;
+  }
+};
+
+INSTANTIATE_TEST_SUITE_P(Emulated, EmulatedStage, ::testing::Range(0, 4));
+
+TEST_P(EmulatedStage, AStepWaitsOnceAndNeitherAllocatesNorPlans) {
+  const auto before = counters_after(2);
+  const auto after = counters_after(5);
+  const auto added = [&](const char* name) { return after.at(name) - before.at(name); };
+  EXPECT_GT(added("launches"), 0);
+  EXPECT_GT(added("collectives"), 0);
+  EXPECT_EQ(added("host_waits"), 2 * 3);
+  EXPECT_EQ(added("pageable_copies"), 0);
+  EXPECT_EQ(added("allocations"), 0);
+  EXPECT_EQ(added("matmul_plans"), 0);
+}
+
+void expect_said_once(const JobResult& result, int status, const std::string& words) {
+  EXPECT_EQ(result.status, status) << result.err;
+  EXPECT_EQ(count_occurrences(result.err, words), 1) << result.err;
+}
+
+TEST_F(EmulatedRun, CudaIsRefusedWithTheReason) {
+  const Settings cuda = on_gpu({});
+  expect_said_once(try_train(cuda, emulated(2, {{"DRIVER", "0"}})), 2,
+                   "run.device is cuda, but no NVIDIA driver is installed");
+  expect_said_once(try_train(cuda, emulated(3, {{"DEVICES", "2"}})), 2,
+                   "has 3 ranks and shows them 2 GPUs");
+  // The product itself, whatever this machine has.
+  expect_said_once(try_train(cuda, {.environment = {{"CUDA_VISIBLE_DEVICES", ""}}}), 2,
+                   "run.device is cuda, but ");
+}
+
+TEST_F(EmulatedRun, AutoTakesAUsableGpuAndSaysWhyItLeavesAnother) {
+  const Settings automatic = {{"run.device", "auto"}, {"train.precision", "auto"}, {"train.steps", "1"}};
+  const nlohmann::json summary =
+      train(automatic, emulated(1, {{"CARD", "NVIDIA H100 PCIe"}, {"CAPABILITY", "90"}}))
+          .json("summary.json");
+  EXPECT_EQ(summary.at("device"), "NVIDIA H100 PCIe");
+  EXPECT_EQ(summary.at("precision"), "bf16");
+  expect_said_once(try_train(automatic, emulated(2, {{"DEVICES", "1"}})), 0, "using the CPU, because");
+  const JobResult no_gpu = try_train(automatic, emulated(1, {{"DRIVER", "0"}}));
+  EXPECT_EQ(no_gpu.status, 0);
+  EXPECT_THAT(no_gpu.err, Not(HasSubstr("using the CPU")));
+}
+
+TEST_F(EmulatedRun, OutOfMemoryNamesTheSettingsThatHelp) {
+  const JobResult result = try_train(on_gpu({}), emulated(2, {{"MEMORY", "4000000"}}));
+  expect_said_once(result, 1, "out of memory on the GPU (Emulated GPU): asked for ");
+  EXPECT_THAT(result.err, HasSubstr("train.recompute"));
+}
+
+TEST_F(EmulatedRun, AnAsynchronousNcclErrorEndsTheJob) {
+  expect_said_once(try_train(on_gpu({}), emulated(2, {{"NCCL_FAILS_AT", "15"}})), 1,
+                   "NCCL failed on rank 1");
+}
+
+TEST_F(EmulatedRun, ASilentRankIsNamedAfterTheTimeout) {
+  const Settings endless = {{"train.steps", "1000000"}, {"parallel.timeout_seconds", "3"}};
+  const Job job(project_.train_arguments("run", on_gpu(endless)), emulated(2));
+  ASSERT_TRUE(job.wait_until([&] { return project_.record("run").steps_logged() > 0; }));
+  job.signal_rank(1, SIGSTOP);
+  const JobResult result = job.wait();
+  expect_said_once(result, 1, "stopped answering");
+  EXPECT_THAT(result.err, HasSubstr("rank 1 "));
+}
+
+}  // namespace
+}  // namespace lockstep::testing
