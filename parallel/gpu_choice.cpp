@@ -32,7 +32,8 @@ Gpu choose_gpu(World& world) {
   if (first == problems.end()) return gpu;
   const auto rank = first - problems.begin();
   const bool same_for_all = std::ranges::count(problems, *first) == world.size();
-  gpu.problem = same_for_all ? *first : fmt::format("for rank {} on {}, {}", rank, hosts[rank], *first);
+  gpu.problem =
+      same_for_all ? *first : fmt::format("for rank {} on {}, {}", rank, hosts[rank], *first);
   return gpu;
 }
 

@@ -39,7 +39,8 @@ Placement place(const Config& config, World& world, const Notify& notify) {
   placement.host = make_cpu_backend(placement.threads);
   placement.backend = gpu ? make_cuda_backend(*gpu) : placement.host;
   Device& device = placement.backend->device();
-  placement.communicator = gpu ? make_gpu_communicator(world, device) : make_host_communicator(world, device);
+  placement.communicator =
+      gpu ? make_gpu_communicator(world, device) : make_host_communicator(world, device);
   const DType best = best_precision(placement.backend->kernels(), world);
   placement.precision = config.train.precision.value_or(best);
   return placement;

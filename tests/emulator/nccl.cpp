@@ -157,8 +157,8 @@ ncclResult_t init(ncclComm_t* handle, int size, ncclUniqueId id, int rank, ncclC
     int device;
   } const own{id, current_device()};
   std::vector<Member> members(size);
-  check_mpi(
-      MPI_Allgather(&own, sizeof own, MPI_BYTE, members.data(), sizeof own, MPI_BYTE, comm.channel));
+  check_mpi(MPI_Allgather(&own, sizeof own, MPI_BYTE, members.data(), sizeof own, MPI_BYTE,
+                          comm.channel));
   for (int peer = 0; peer < size; ++peer) {
     if (id.internal[0] == 0 || std::memcmp(&members[peer].id, &id, sizeof id) != 0) {
       fault("ranks were given different ids");
@@ -183,7 +183,9 @@ size_t bytes_of(size_t count, ncclDataType_t type) {
   return count * (type == ncclUint8 ? 1 : type == ncclFloat32 ? 4 : 8);
 }
 
-bool on_device(const void* memory, size_t bytes) { return kind_of(memory, bytes) == Memory::device; }
+bool on_device(const void* memory, size_t bytes) {
+  return kind_of(memory, bytes) == Memory::device;
+}
 
 // `part` may lie apart from `whole`, or be this rank's own part of it.
 bool is_valid_pair(const Comm& comm, const void* part, size_t bytes, const void* whole,

@@ -21,7 +21,8 @@ constexpr const char* kStreamOrders[] = {"0", "3210", "1230", "2130"};
 // The keys are those of the emulator's Settings, in capitals.
 Launch emulated(int ranks, const Settings& emulator = {}) {
   Launch launch{.ranks = ranks, .binary = LOCKSTEP_EMULATED_BINARY};
-  for (const auto& [name, value] : emulator) launch.environment["LOCKSTEP_EMULATOR_" + name] = value;
+  for (const auto& [name, value] : emulator)
+    launch.environment["LOCKSTEP_EMULATOR_" + name] = value;
   return launch;
 }
 
@@ -44,7 +45,9 @@ class EmulatedRun : public ::testing::Test {
                            {"parallel.zero_stage", "3"}});
   }
 
-  static Settings on_gpu(const Settings& settings) { return with(settings, {{"run.device", "cuda"}}); }
+  static Settings on_gpu(const Settings& settings) {
+    return with(settings, {{"run.device", "cuda"}});
+  }
 
   RunRecord train(const Settings& settings, const Launch& launch = {}) {
     return project_.train(std::to_string(runs_++), settings, launch);
@@ -155,9 +158,10 @@ TEST_P(EmulatedLayout, MatchesTheCpuWithTheSameBitsInEveryStreamOrder) {
 }
 
 TEST_F(EmulatedRun, AReproducibleRunHasTheSameBitsOnAnyRanks) {
-  const Settings settings = with(on_gpu(half_precision("bf16")), {{"train.reproducible", "true"},
-                                                                  {"model.tie_word_embeddings", "true"},
-                                                                  {"model.dropout", "0.1"}});
+  const Settings settings =
+      with(on_gpu(half_precision("bf16")), {{"train.reproducible", "true"},
+                                            {"model.tie_word_embeddings", "true"},
+                                            {"model.dropout", "0.1"}});
   const RunRecord reference = train(settings, emulated(1));
   for (int stage = 0; stage < 4; ++stage) {
     SCOPED_TRACE(stage);
@@ -220,13 +224,15 @@ TEST_F(EmulatedRun, CudaIsRefusedWithTheReason) {
 }
 
 TEST_F(EmulatedRun, AutoTakesAUsableGpuAndSaysWhyItLeavesAnother) {
-  const Settings automatic = {{"run.device", "auto"}, {"train.precision", "auto"}, {"train.steps", "1"}};
+  const Settings automatic = {
+      {"run.device", "auto"}, {"train.precision", "auto"}, {"train.steps", "1"}};
   const nlohmann::json summary =
       train(automatic, emulated(1, {{"CARD", "NVIDIA H100 PCIe"}, {"CAPABILITY", "90"}}))
           .json("summary.json");
   EXPECT_EQ(summary.at("device"), "NVIDIA H100 PCIe");
   EXPECT_EQ(summary.at("precision"), "bf16");
-  expect_said_once(try_train(automatic, emulated(2, {{"DEVICES", "1"}})), 0, "using the CPU, because");
+  expect_said_once(try_train(automatic, emulated(2, {{"DEVICES", "1"}})), 0,
+                   "using the CPU, because");
   const JobResult no_gpu = try_train(automatic, emulated(1, {{"DRIVER", "0"}}));
   EXPECT_EQ(no_gpu.status, 0);
   EXPECT_THAT(no_gpu.err, Not(HasSubstr("using the CPU")));

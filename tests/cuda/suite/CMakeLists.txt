@@ -1,0 +1,19 @@
+add_library(lockstep_cuda_suite OBJECT tested_backend.cpp)
+target_compile_options(lockstep_cuda_suite PRIVATE -O0)
+target_link_libraries(lockstep_cuda_suite PUBLIC lockstep_cuda GTest::gmock)
+
+# The kernel suite, as the program NAME_kernels_tests with GPU in its LOCKSTEP_GPU property.
+function(add_kernel_suite name gpu)
+  add_executable(${name}_kernels_tests)
+  target_link_libraries(${name}_kernels_tests
+                        PRIVATE lockstep_cuda_suite lockstep_kernel_suite GTest::gmock_main)
+  set_target_properties(${name}_kernels_tests PROPERTIES LOCKSTEP_GPU ${gpu})
+  gtest_discover_tests(${name}_kernels_tests TEST_PREFIX ${name}. DISCOVERY_MODE PRE_TEST
+                       DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 600 LABELS cuda ${ARGN})
+endfunction()
+
+add_kernel_suite(gpu lockstep_cuda_native)
+add_kernel_suite(emulated lockstep_emulator)
+# Between them the two runs see both orders of the blocks.
+add_kernel_suite(sanitized lockstep_emulator_sanitized
+                 ENVIRONMENT LOCKSTEP_EMULATOR_REVERSE_BLOCKS=0)
