@@ -10,4 +10,5 @@ set_target_properties(cuda_tests PROPERTIES LOCKSTEP_GPU lockstep_emulator_sanit
 set_source_files_properties(planted_kernels_test.cpp PROPERTIES COMPILE_OPTIONS
                             "-fsanitize=address,undefined;-fno-sanitize-recover=all")
 
+add_subdirectory(suite)
 add_subdirectory(training)
