@@ -90,7 +90,7 @@ bool ignores_wait() {
   // This function and the stand-in come first. How many of the rest make a site is left to whoever
   // reads the report, so a prefix matches.
   constexpr int kSkipped = 2;
-  constexpr int kDepth = 8;
+  constexpr int kDepth = 12;
   void* frames[kDepth];
   const int depth = backtrace(frames, kDepth);
   std::string site;
