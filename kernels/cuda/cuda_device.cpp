@@ -2,6 +2,7 @@
 
 #include <nvtx3/nvToolsExt.h>
 
+#include <cstring>
 #include <utility>
 #include <vector>
 
@@ -125,9 +126,15 @@ void CudaDevice::copy(const View& from, const View& to, Stream stream) {
           "a copy needs contiguous views of one size, not {} and {} bytes", from.bytes(),
           to.bytes());
   if (from.bytes() == 0 || from.data == to.data) return;
-  constexpr cudaMemcpyKind kinds[2][2] = {{cudaMemcpyDeviceToDevice, cudaMemcpyDeviceToHost},
-                                          {cudaMemcpyHostToDevice, cudaMemcpyHostToHost}};
-  const cudaMemcpyKind kind = kinds[static_cast<int>(from.place)][static_cast<int>(to.place)];
+  if (from.place == Place::host && to.place == Place::host) {
+    // CUDA would block the host for this copy too.
+    check(cudaStreamSynchronize(native(stream)), "finish the GPU's work");
+    std::memcpy(to.data, from.data, from.bytes());
+    return;
+  }
+  const cudaMemcpyKind kind = from.place == Place::host ? cudaMemcpyHostToDevice
+                              : to.place == Place::host ? cudaMemcpyDeviceToHost
+                                                        : cudaMemcpyDeviceToDevice;
   check(cudaMemcpyAsync(to.data, from.data, from.bytes(), kind, native(stream)), "copy memory");
 }
 

@@ -13,6 +13,10 @@ function(add_kernel_suite name gpu)
 endfunction()
 
 add_kernel_suite(gpu lockstep_cuda_native)
+target_sources(gpu_kernels_tests PRIVATE libraries_test.cpp)
+target_compile_options(gpu_kernels_tests PRIVATE -O0)
+target_link_libraries(gpu_kernels_tests PRIVATE lockstep_parallel)
+
 add_kernel_suite(emulated lockstep_emulator)
 # Between them the two runs see both orders of the blocks.
 add_kernel_suite(sanitized lockstep_emulator_sanitized

@@ -7,3 +7,9 @@ lockstep_tests(cuda_training lockstep_job_testing)
 target_compile_definitions(cuda_training_tests
                            PRIVATE LOCKSTEP_EMULATED_BINARY="$<TARGET_FILE:lockstep_emulated>")
 add_dependencies(cuda_training_tests lockstep_emulated)
+
+foreach(program lockstep lockstep_emulated)
+  add_test(NAME ${program}.NeedsNoNvidiaLibraryToStart COMMAND ldd $<TARGET_FILE:${program}>)
+  set_tests_properties(${program}.NeedsNoNvidiaLibraryToStart PROPERTIES LABELS cuda
+                       FAIL_REGULAR_EXPRESSION "lib(cuda|cublas|cudnn|nccl|nv)")
+endforeach()

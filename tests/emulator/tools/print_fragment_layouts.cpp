@@ -1,5 +1,5 @@
 // Prints tests/emulator/fragment_layouts.h from the traits of NVIDIA's CuTe, so that the emulator
-// cannot share a misreading of the PTX manual with the kernels. docs/cuda.md has the command.
+// cannot share a misreading of the PTX manual with the kernels. docs/emulator.md has the command.
 #include <cutlass/version.h>
 
 #include <cstdio>
