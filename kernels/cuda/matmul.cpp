@@ -37,7 +37,7 @@ struct Shape {
   int64_t row_bytes() const { return cols * size_of(dtype); }
   // What every row keeps if the first has it.
   uint32_t alignment() const { return std::gcd(pitch(), kBestAlignment); }
-  auto operator<=>(const Shape&) const = default;
+  auto operator<=>(const Shape&) const = default;  // NOLINT(modernize-use-nullptr)
 
   DType dtype;
   int64_t rows;
@@ -53,7 +53,7 @@ struct Problem {
   bool transpose_b;
   bool has_bias;
 
-  auto operator<=>(const Problem&) const = default;
+  auto operator<=>(const Problem&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 template <typename Handle>
