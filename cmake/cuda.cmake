@@ -1,4 +1,4 @@
-# Sets LOCKSTEP_HAS_CUDA and LOCKSTEP_HAS_NCCL.
+# Sets LOCKSTEP_HAS_CUDA, LOCKSTEP_HAS_NCCL and LOCKSTEP_HAS_CUDNN.
 option(LOCKSTEP_CUDA "Build the CUDA back end if nvcc is found" ON)
 
 set(LOCKSTEP_HAS_CUDA OFF)
@@ -42,3 +42,4 @@ if(NCCL_INCLUDE_DIR)
   set(LOCKSTEP_HAS_NCCL ON)
 endif()
 message(STATUS "CUDA back end: CUDA ${CUDAToolkit_VERSION}, NCCL ${LOCKSTEP_HAS_NCCL}")
+include(${CMAKE_CURRENT_LIST_DIR}/cudnn.cmake)

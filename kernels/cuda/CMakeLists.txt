@@ -17,6 +17,16 @@ target_link_libraries(lockstep_cuda_native PRIVATE lockstep_cuda CUDA::cudart_st
 target_compile_definitions(lockstep_cuda_native
                            PRIVATE LOCKSTEP_TOOLKIT_LIBRARIES="${CUDAToolkit_LIBRARY_DIR}")
 
+if(LOCKSTEP_HAS_CUDNN)
+  target_sources(lockstep_cuda_native PRIVATE cudnn/frontend.cpp)
+  target_include_directories(lockstep_cuda_native SYSTEM PRIVATE ${LOCKSTEP_CUDNN_INCLUDE_DIRS})
+  # It only describes graphs, and optimising it would take minutes.
+  set_source_files_properties(cudnn/frontend.cpp PROPERTIES COMPILE_OPTIONS -O0
+    COMPILE_DEFINITIONS "NV_CUDNN_FRONTEND_USE_DYNAMIC_LOADING;CUDNN_FRONTEND_SKIP_JSON_LIB")
+else()
+  target_sources(lockstep_cuda_native PRIVATE cudnn/absent.cpp)
+endif()
+
 # A program whose LOCKSTEP_GPU property names another library gets that one in its place.
 set(other "$<TARGET_PROPERTY:LOCKSTEP_GPU>")
 target_link_libraries(lockstep_cuda INTERFACE "$<IF:$<BOOL:${other}>,${other},lockstep_cuda_native>")

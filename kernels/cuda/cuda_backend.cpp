@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "kernels/cuda/attention_choice.h"
 #include "kernels/cuda/cuda_device.h"
 #include "kernels/cuda/launchers.h"
 #include "kernels/cuda/matmul.h"
@@ -14,11 +15,13 @@ namespace {
 
 class CudaKernels final : public Kernels {
  public:
-  explicit CudaKernels(const std::shared_ptr<cuda::CudaDevice>& device)
+  CudaKernels(const std::shared_ptr<cuda::CudaDevice>& device, int capability,
+              const CudaOptions& options)
       : card_(device->name()),
         scratch_(device),
         context_{device->native(Stream::compute),
-                 [this](int64_t bytes) { return scratch_.get(bytes); }} {}
+                 [this](int64_t bytes) { return scratch_.get(bytes); }},
+        attention_(device, capability, !options.reproducible, options.warn) {}
 
   void matmul(const Matmul& args) override { matmuls_.run(context_, args); }
 
@@ -42,11 +45,9 @@ class CudaKernels final : public Kernels {
     cuda::rms_norm_backward(context_, args);
   }
   void rope(const Rope& args) override { cuda::rope(context_, args); }
-  void attention_forward(const Attention& args) override {
-    cuda::attention_forward(context_, args);
-  }
+  void attention_forward(const Attention& args) override { attention_.forward(context_, args); }
   void attention_backward(const Attention& args, const AttentionGradients& gradients) override {
-    cuda::attention_backward(context_, args, gradients);
+    attention_.backward(context_, args, gradients);
   }
   void swiglu_forward(const View& gate_up, const View& y) override {
     cuda::swiglu_forward(context_, gate_up, y);
@@ -90,14 +91,16 @@ class CudaKernels final : public Kernels {
   cuda::Scratch scratch_;
   cuda::LaunchContext context_;
   cuda::Matmuls matmuls_;
+  cuda::AttentionChoice attention_;
 };
 
 }  // namespace
 
-std::unique_ptr<Backend> make_cuda_backend(const Gpu& gpu) {
+std::unique_ptr<Backend> make_cuda_backend(const Gpu& gpu, const CudaOptions& options) {
   require(gpu.problem.empty(), "{}", gpu.problem);
   auto device = std::make_shared<cuda::CudaDevice>(gpu.ordinal);
-  return std::make_unique<Backend>(device, std::make_unique<CudaKernels>(device));
+  return std::make_unique<Backend>(device,
+                                   std::make_unique<CudaKernels>(device, gpu.capability, options));
 }
 
 }  // namespace lockstep

@@ -4,8 +4,9 @@
 
 namespace lockstep::cuda {
 
-// A function of one of NVIDIA's large libraries. They are loaded on first use and never unloaded,
-// so a run on the CPU neither needs them nor waits for them. Throws if either is missing.
+// One of NVIDIA's large libraries, or a function of one. They are loaded on first use and never
+// unloaded, so a run on the CPU neither needs them nor waits for them. Throws if either is missing.
+void* shared_library(const std::string& file);
 void* library_function(const std::string& file, const char* name);
 
 // Declares a member that points to the function of its name in the class's file().

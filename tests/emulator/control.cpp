@@ -37,6 +37,7 @@ Settings settings_from_environment() {
   read_variable("MEMORY", read.memory);
   read_variable("NCCL_FAILS_AT", read.nccl_fails_at);
   read_variable("NCCL_STALLS_AT", read.nccl_stalls_at);
+  read_variable("CUDNN", read.cudnn);
   read_variable("IGNORE", read.ignore);
   read_variable("REPORT", read.report);
   return read;

@@ -18,6 +18,7 @@ struct Settings {
   int64_t memory = 1LL << 32;   // bytes
   int64_t nccl_fails_at = -1;   // rank 1's collective of this number meets a network error
   int64_t nccl_stalls_at = -1;  // before its collective of this number, rank 1 stops for good
+  std::string cudnn;            // how its stand-in misbehaves (see cudnn.cpp); empty for not at all
   std::string ignore;           // a site whose barriers or waits do nothing
   std::string report;           // a folder that gets the counters and sites of each process
 };
@@ -29,6 +30,8 @@ struct Counters {
   int64_t pageable_copies = 0;
   int64_t allocations = 0;
   int64_t matmul_plans = 0;
+  int64_t cudnn_plans = 0;
+  int64_t cudnn_runs = 0;
 };
 
 Settings& settings();

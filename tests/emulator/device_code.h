@@ -18,6 +18,7 @@
 #include <cstring>
 #include <type_traits>
 
+#include "tests/emulator/control.h"
 #include "tests/emulator/kernel_launch.h"
 #include "tests/emulator/shared_memory.h"
 #include "tests/emulator/threads.h"
@@ -156,12 +157,17 @@ inline void ldmatrix_x4_trans(uint32_t (&out)[4], const void* row) {
 }
 
 inline void cp_async_16(void* shared, const void* global, bool valid = true) {
-  emulator::start_copy(shared, global, valid);
+  emulator::start_copy(shared, global, 16, valid);
+}
+inline void cp_async_4(void* shared, const void* global, bool valid) {
+  emulator::start_copy(shared, global, 4, valid);
 }
 inline void cp_async_commit() { emulator::commit_copies(); }
 template <int kPending>
-void cp_async_wait() {
-  emulator::await_copies(kPending);
+void cp_async_wait(const char* file = __builtin_FILE(), int line = __builtin_LINE()) {
+  if (!emulator::ignores_barrier(file, line)) emulator::await_copies(kPending);
 }
+
+inline float fast_exp2(float x) { return x < -126 ? 0 : exp2f(x); }
 
 }  // namespace lockstep::cuda

@@ -19,11 +19,10 @@
 namespace lockstep::emulator {
 namespace {
 
-constexpr size_t kCopyBytes = 16;
-
 struct Copy {
   void* to;
   const void* from;  // null for zeros
+  size_t bytes;
   int group;
 };
 
@@ -204,16 +203,16 @@ void warp_together(uint32_t mask, WarpOperation operation, void* operands) {
   self.fiber.suspend();
 }
 
-void start_copy(void* shared, const void* global, bool valid) {
-  if (!is_shared(shared, kCopyBytes) || !is_aligned(shared, kCopyBytes)) {
-    fault("cp.async needs 16 aligned bytes of shared memory");
+void start_copy(void* shared, const void* global, size_t bytes, bool valid) {
+  if (!is_shared(shared, bytes) || !is_aligned(shared, bytes)) {
+    fault("cp.async needs aligned bytes of shared memory");
   }
-  if (valid && (kind_of(global, kCopyBytes) != Memory::device || !is_aligned(global, kCopyBytes))) {
-    fault("cp.async needs 16 aligned bytes of device memory");
+  if (valid && (kind_of(global, bytes) != Memory::device || !is_aligned(global, bytes))) {
+    fault("cp.async needs aligned bytes of device memory");
   }
-  std::memset(shared, kPoison, kCopyBytes);
+  std::memset(shared, kPoison, bytes);
   Thread& self = *the_block.running;
-  self.copies.push_back({shared, valid ? global : nullptr, self.committed_groups});
+  self.copies.push_back({shared, valid ? global : nullptr, bytes, self.committed_groups});
 }
 
 void commit_copies() { ++the_block.running->committed_groups; }
@@ -224,9 +223,9 @@ void await_copies(int pending_groups) {
   for (; copy != self.copies.end() && copy->group < self.committed_groups - pending_groups;
        ++copy) {
     if (copy->from != nullptr) {
-      std::memcpy(copy->to, copy->from, kCopyBytes);
+      std::memcpy(copy->to, copy->from, copy->bytes);
     } else {
-      std::memset(copy->to, 0, kCopyBytes);
+      std::memset(copy->to, 0, copy->bytes);
     }
   }
   self.copies.erase(self.copies.begin(), copy);

@@ -33,7 +33,7 @@ using WarpOperation = void (*)(void* const* operands);
 void warp_together(uint32_t mask, WarpOperation operation, void* operands);
 
 // The destination is poison from the start of a copy to the wait that covers it.
-void start_copy(void* shared, const void* global, bool valid);
+void start_copy(void* shared, const void* global, size_t bytes, bool valid);
 void commit_copies();
 void await_copies(int pending_groups);
 

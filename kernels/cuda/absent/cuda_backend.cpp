@@ -8,6 +8,8 @@ Gpu find_gpu(int /*node_rank*/) {
   return {.problem = "this build has no CUDA back end; build again with nvcc on the PATH"};
 }
 
-std::unique_ptr<Backend> make_cuda_backend(const Gpu& gpu) { fail("{}", gpu.problem); }
+std::unique_ptr<Backend> make_cuda_backend(const Gpu& gpu, const CudaOptions& /*options*/) {
+  fail("{}", gpu.problem);
+}
 
 }  // namespace lockstep

@@ -6,7 +6,7 @@
 
 namespace lockstep::cuda {
 
-void* library_function(const std::string& file, const char* name) {
+void* shared_library(const std::string& file) {
   void* library = dlopen(file.c_str(), RTLD_NOW);
   if (library == nullptr) {
     const std::string reason = dlerror();
@@ -14,7 +14,11 @@ void* library_function(const std::string& file, const char* name) {
     require(library != nullptr, "cannot load {} ({}); add its folder to LD_LIBRARY_PATH", file,
             reason);
   }
-  void* function = dlsym(library, name);
+  return library;
+}
+
+void* library_function(const std::string& file, const char* name) {
+  void* function = dlsym(shared_library(file), name);
   require(function != nullptr, "{} is too old: it has no {}", file, name);
   return function;
 }

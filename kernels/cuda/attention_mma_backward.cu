@@ -1,0 +1,220 @@
+#include "kernels/cuda/attention_mma.cuh"
+
+// Every gradient element has one owner, which sums it in a fixed order. A block that owns queries
+// streams the keys past them for dq; one that owns keys streams the queries of each head of their
+// group for dk and dv. Both recompute the scores, the second transposed, and so mirror each other:
+//
+//   a block of   owns      streams   fills
+//   queries      q, dout   k, v      dq
+//   keys         k, v      q, dout   dk, dv
+//
+// In each pair, the first is a factor of the scores and the second of their weights' gradient.
+namespace lockstep::cuda {
+namespace {
+
+constexpr int kStreamedRows = 32;
+constexpr int kStages = 2;
+
+struct BackwardArguments {
+  Attention attention;
+  AttentionGradients gradients;
+  HeadShape shape;
+};
+
+// What the softmax's derivative needs to know of a query.
+enum Statistic : uint8_t { kLogSumExp, kOutDot, kStatistics };
+
+template <typename T, int kHead>
+struct BackwardShared {
+  static constexpr int kOwnedRows = mma_backward_rows(kHead);
+  T owned[2][kOwnedRows * kHead];
+  T streamed[kStages][2][kStreamedRows * kHead];
+  float statistics[kStages][kStatistics][kStreamedRows];
+};
+
+// For a query past its document's end these count as zero, like its q and dout: it adds nothing.
+__device__ __forceinline__ const float* statistic_of(const BackwardArguments& args,
+                                                     const Tile& tile, int statistic, int head,
+                                                     int query) {
+  const View& all = statistic == kLogSumExp ? args.attention.log_sum_exp : args.gradients.scratch;
+  return all.as<float>() + (int64_t{tile.first_token} + query) * args.shape.heads + head;
+}
+
+// The block starts copying one head's k and v, or its q and dout.
+template <bool kKeys, int kRows, typename T, int kHead>
+__device__ __forceinline__ void fetch_factors(T (&to)[2][kRows * kHead],
+                                              const BackwardArguments& args, const Tile& tile,
+                                              int head, int first) {
+  const View& score_factor = kKeys ? args.attention.k : args.attention.q;
+  const View& value_factor = kKeys ? args.attention.v : args.gradients.dout;
+  SharedTile<T, kHead>{to[0]}.template fetch<kRows>(
+      head_view(score_factor, tile, head, args.shape.qk_size), first);
+  SharedTile<T, kHead>{to[1]}.template fetch<kRows>(
+      head_view(value_factor, tile, head, args.shape.v_size), first);
+}
+
+// A warp's share of a block's work.
+template <bool kOwnsKeys, typename T, int kHead>
+struct OwnedRows {
+  using Shared = BackwardShared<T, kHead>;
+  using Rows = SharedTile<T, kHead>;
+  static constexpr int kRows = Shared::kOwnedRows / kMmaWarps;
+  using Scores = Fragments<kRows, kStreamedRows>;
+
+  Shared& shared;
+  int first_in_tile;
+  int first;
+  Fragments<kRows, kHead> score_gradient = {};  // dq or dk, before the scale
+  Fragments<kRows, kHead> value_gradient = {};  // dv
+  float own_statistics[kStatistics][Scores::kLaneRows] = {};
+
+  __device__ __forceinline__ Rows owned(int factor) const {
+    return Rows{shared.owned[factor]}.from_row(first_in_tile);
+  }
+
+  __device__ __forceinline__ float statistic(Statistic which, int stage, int i, int j) const {
+    return kOwnsKeys ? shared.statistics[stage][which][fragment_col(j)] : own_statistics[which][i];
+  }
+
+  __device__ __forceinline__ void take(int stage, int first_streamed, CausalMask mask,
+                                       float scale) {
+    const Span own = {first, first + kRows};
+    const Span streamed = {first_streamed, first_streamed + kStreamedRows};
+    const Span queries = kOwnsKeys ? streamed : own;
+    const Span keys = kOwnsKeys ? own : streamed;
+    if (!mask.sees_any(queries, keys)) return;
+    const Rows score_factor = {shared.streamed[stage][0]};
+    const Rows value_factor = {shared.streamed[stage][1]};
+
+    Scores weights = multiply_transposed<kRows, kStreamedRows>(owned(0), score_factor);
+    hide_scores<kOwnsKeys>(weights, mask, queries, keys);
+    for_each_score([&](int i, int j) {
+      weights(i, j) =
+          fast_exp2(fmaf(weights(i, j), scale, -kLog2E * statistic(kLogSumExp, stage, i, j)));
+    });
+    Scores dscores = multiply_transposed<kRows, kStreamedRows>(owned(1), value_factor);
+    for_each_score([&](int i, int j) {
+      dscores(i, j) = weights(i, j) * (dscores(i, j) - statistic(kOutDot, stage, i, j));
+    });
+    if constexpr (kOwnsKeys) add_product(value_gradient, weights, value_factor);
+    add_product(score_gradient, dscores, score_factor);
+  }
+
+  template <typename Visit>
+  __device__ __forceinline__ static void for_each_score(const Visit& visit) {
+#pragma unroll
+    for (int j = 0; j < Scores::kLaneCols; ++j) {
+#pragma unroll
+      for (int i = 0; i < Scores::kLaneRows; ++i) visit(i, j);
+    }
+  }
+
+  __device__ __forceinline__ void load_own_statistics(const BackwardArguments& args,
+                                                      const Tile& tile, int head) {
+#pragma unroll
+    for (int which = 0; which < kStatistics; ++which) {
+#pragma unroll
+      for (int i = 0; i < Scores::kLaneRows; ++i) {
+        const int query = first + fragment_row(i);
+        if (query < tile.length)
+          own_statistics[which][i] = *statistic_of(args, tile, which, head, query);
+      }
+    }
+  }
+
+  __device__ __forceinline__ void store(const BackwardArguments& args, const Tile& tile, int head) {
+    const AttentionGradients& gradients = args.gradients;
+    store_rows(
+        score_gradient, [&](int) { return args.attention.scale; }, owned(0),
+        head_view(kOwnsKeys ? gradients.dk : gradients.dq, tile, head, args.shape.qk_size), first);
+    if constexpr (kOwnsKeys) {
+      store_rows(
+          value_gradient, [](int) { return 1.0F; }, owned(1),
+          head_view(gradients.dv, tile, head, args.shape.v_size), first);
+    }
+  }
+};
+
+// The rows that a block streams next.
+struct Cursor {
+  int head;
+  int first;
+
+  __device__ __forceinline__ void advance(Span rows) {
+    first += kStreamedRows;
+    if (first >= rows.end) *this = {head + 1, rows.begin};
+  }
+};
+
+template <bool kOwnsKeys, typename T, int kHead>
+__device__ __forceinline__ void differentiate_tile(const BackwardArguments& args, const Tile* tiles,
+                                                   unsigned job) {
+  using Warp = OwnedRows<kOwnsKeys, T, kHead>;
+  auto& shared = *dynamic_shared<typename Warp::Shared>();
+  const HeadShape& shape = args.shape;
+  const int heads = kOwnsKeys ? shape.kv_heads : shape.heads;
+  const Tile tile = tiles[job / heads];
+  if (tile.length == 0) return;
+  const int head = static_cast<int>(job % heads);
+  const CausalMask mask(args.attention);
+  const Span own = rows_of_tile<kOwnsKeys>(tile, shared.kOwnedRows);
+  const Span streamed = kOwnsKeys ? mask.queries_of(own, tile.length) : mask.keys_of(own);
+  Cursor next = {kOwnsKeys ? head * shape.group : head / shape.group, streamed.begin};
+  const int end_head = next.head + (kOwnsKeys ? shape.group : 1);
+
+  const int warp_index = uniform_warp();
+  const auto fetch_next = [&](int stage) {
+    fetch_factors<!kOwnsKeys, kStreamedRows, T, kHead>(shared.streamed[stage], args, tile,
+                                                       next.head, next.first);
+    if (kOwnsKeys && warp_index < kStatistics) {
+      static_assert(kStreamedRows == kWarp);
+      const int query = next.first + lane_in_warp();
+      cp_async_4(&shared.statistics[stage][warp_index][lane_in_warp()],
+                 statistic_of(args, tile, warp_index, next.head, query), query < tile.length);
+    }
+    cp_async_commit();
+  };
+
+  fetch_factors<kOwnsKeys, Warp::Shared::kOwnedRows, T, kHead>(shared.owned, args, tile, head,
+                                                               own.begin);
+  fetch_next(0);
+  const int warp_row = warp_index * Warp::kRows;
+  Warp warp = {shared, warp_row, own.begin + warp_row};
+  if constexpr (!kOwnsKeys) warp.load_own_statistics(args, tile, head);
+  for (int stage = 0; next.head < end_head; stage ^= 1) {
+    cp_async_wait<0>();
+    __syncthreads();  // this stage is here, and the other is used up
+    const int first_streamed = next.first;
+    next.advance(streamed);
+    if (next.head < end_head) fetch_next(stage ^ 1);
+    if (warp.first < tile.length)
+      warp.take(stage, first_streamed, mask, args.attention.scale * kLog2E);
+  }
+  warp.store(args, tile, head);
+}
+
+// One launch for both kinds, so that the many light blocks of queries fill in behind those of keys.
+template <typename T, int kHead>
+__global__ void __launch_bounds__(kMmaThreads, 2)
+    mma_attention_backward_kernel(const BackwardArguments args, const Tile* tiles,
+                                  unsigned key_jobs) {
+  if (blockIdx.x < key_jobs) {
+    differentiate_tile<true, T, kHead>(args, tiles, blockIdx.x);
+  } else {
+    differentiate_tile<false, T, kHead>(args, tiles, blockIdx.x - key_jobs);
+  }
+}
+
+}  // namespace
+
+void mma_attention_backward(const LaunchContext& context, const Attention& args,
+                            const AttentionGradients& gradients, const TilePlan& plan) {
+  with_mma_shape(args, [&]<typename T, int kHead>(T, std::integral_constant<int, kHead>) {
+    launch(mma_attention_backward_kernel<T, kHead>,
+           narrow<int32_t>(plan.slots * (args.kv_heads + args.heads)), kMmaThreads,
+           sizeof(BackwardShared<T, kHead>), context.stream, {args, gradients, head_shape(args)},
+           plan.tiles, narrow<unsigned>(plan.slots * args.kv_heads));
+  });
+}
+
+}  // namespace lockstep::cuda

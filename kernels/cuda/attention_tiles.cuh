@@ -1,0 +1,108 @@
+#pragma once
+
+#include <algorithm>
+#include <climits>
+#include <cstdint>
+
+#include "kernels/cuda/launchers.h"
+#include "kernels/cuda/threads.cuh"
+
+// How attention is cut into blocks. Tiles start where their document does, so a document's results
+// depend neither on its neighbours nor on its place among them.
+namespace lockstep::cuda {
+
+// A run of one document's queries, or of its keys. Level 0 is the first run of queries and the last
+// of keys, so either way a higher level means more work.
+struct __align__(16) Tile {
+  int32_t first_token;  // of the document
+  int32_t length;       // of the document; 0 in a spare slot
+  int32_t level;
+};
+
+// Tiles, the heaviest first, and then spare slots: the host knows only a bound on their number.
+struct TilePlan {
+  Tile* tiles;
+  int64_t slots;
+};
+
+int64_t count_tile_slots(const Documents& documents, int tile_rows);
+void plan_tiles(const LaunchContext& context, const Documents& documents, int tile_rows,
+                const TilePlan& plan);
+
+// One implementation of attention. Its backward pass finds each query's sum of dout * out in the
+// gradients' scratch.
+struct AttentionKernels {
+  int forward_tile_rows;
+  int backward_tile_rows;
+  void (*forward)(const LaunchContext&, const Attention&, const TilePlan&);
+  void (*backward)(const LaunchContext&, const Attention&, const AttentionGradients&,
+                   const TilePlan&);
+};
+
+// For any type, head size and alignment.
+AttentionKernels plain_attention_kernels();
+
+// Positions [begin, end) of a document.
+struct Span {
+  int begin;
+  int end;
+};
+
+// Which keys a query sees.
+struct CausalMask {
+  int window;
+
+  __device__ __forceinline__ explicit CausalMask(const Attention& args)
+      : window(args.window == 0 || args.window > INT_MAX ? INT_MAX
+                                                         : static_cast<int>(args.window)) {}
+
+  __device__ __forceinline__ bool sees(int query, int key) const {
+    return static_cast<unsigned>(query - key) < static_cast<unsigned>(window);
+  }
+  __device__ __forceinline__ bool sees_any(Span queries, Span keys) const {
+    return keys.begin < queries.end && queries.begin - (keys.end - 1) < window;
+  }
+  __device__ __forceinline__ bool sees_all(Span queries, Span keys) const {
+    return keys.end - 1 <= queries.begin && queries.end - 1 - keys.begin < window;
+  }
+  __device__ __forceinline__ Span keys_of(Span queries) const {
+    return {std::max(0, queries.begin - window + 1), queries.end};
+  }
+  __device__ __forceinline__ Span queries_of(Span keys, int length) const {
+    return {keys.begin, keys.end - 1 + std::min(+window, length - (keys.end - 1))};
+  }
+};
+
+template <bool kKeys>
+__device__ __forceinline__ Span rows_of_tile(const Tile& tile, int tile_rows) {
+  const int index = kKeys ? (tile.length - 1) / tile_rows - tile.level : tile.level;
+  const int begin = index * tile_rows;
+  return {begin, begin + std::min(tile_rows, tile.length - begin)};
+}
+
+// One head's columns of one document's rows.
+constexpr View head_view(const View& all, const Tile& tile, int64_t head, int64_t size) {
+  View view = all;
+  const int64_t element_bytes = all.dtype == DType::fp32 ? 4 : 2;
+  view.data = all.as<char>() + (tile.first_token * all.stride + head * size) * element_bytes;
+  view.rows = tile.length;
+  view.cols = size;
+  return view;
+}
+
+// Worked out on the host, since a GPU divides slowly.
+struct HeadShape {
+  int heads;
+  int kv_heads;
+  int group;
+  int qk_size;
+  int v_size;
+};
+
+inline HeadShape head_shape(const Attention& args) {
+  return {narrow<int>(args.heads), narrow<int>(args.kv_heads),
+          narrow<int>(args.heads / args.kv_heads), narrow<int>(args.q.cols / args.heads),
+          narrow<int>(args.v.cols / args.kv_heads)};
+}
+
+}  // namespace lockstep::cuda

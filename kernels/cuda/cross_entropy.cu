@@ -1,0 +1,121 @@
+#include <cfloat>
+#include <cmath>
+
+#include "kernels/cuda/launchers.h"
+#include "kernels/cuda/packs.cuh"
+#include "kernels/cuda/threads.cuh"
+
+namespace lockstep::cuda {
+namespace {
+
+constexpr int kMostThreads = 512;
+constexpr int kPacksInFlight = 4;
+
+// The running largest starts finite, so that logits of minus infinity give 0 and not NaN.
+struct OnlineSoftmax {
+  float largest = -FLT_MAX;
+  float sum = 0;
+
+  __device__ __forceinline__ void raise_to(float value) {
+    sum *= __expf(largest - value);
+    largest = value;
+  }
+
+  template <typename T>
+  __device__ __forceinline__ void take(const Pack<T>& packed, int64_t left) {
+    if (left <= 0) return;
+    auto logits = unpack(packed);
+    if (left < kPack<T>) {
+#pragma unroll
+      for (int i = 0; i < kPack<T>; ++i) logits[i] = i < left ? logits[i] : -INFINITY;
+    }
+    float top = largest;
+#pragma unroll
+    for (int i = 0; i < kPack<T>; ++i) top = fmaxf(top, logits[i]);
+    raise_to(top);
+#pragma unroll
+    for (int i = 0; i < kPack<T>; ++i) sum += __expf(logits[i] - top);
+  }
+};
+
+// A block a row, which it reads once.
+template <typename T>
+__global__ void __launch_bounds__(kMostThreads) logit_statistics_kernel(const LogitChunk chunk) {
+  __shared__ float slots[2][kWarp];
+  const int64_t row = blockIdx.x;
+  const int32_t target = chunk.targets.as<int32_t>()[row];
+  if (target == kNoTarget) return;
+  const T* logits = row_of<T>(chunk.logits, row);
+  const int64_t cols = chunk.logits.cols;
+  const int64_t step = int64_t{blockDim.x} * kPack<T>;
+
+  OnlineSoftmax softmax;
+  for (int64_t col = int64_t{threadIdx.x} * kPack<T>; col < cols; col += kPacksInFlight * step) {
+    Pack<T> packs[kPacksInFlight];
+#pragma unroll
+    for (int i = 0; i < kPacksInFlight; ++i) packs[i] = load_pack(logits, col + i * step, cols);
+#pragma unroll
+    for (int i = 0; i < kPacksInFlight; ++i) softmax.take(packs[i], cols - col - i * step);
+  }
+  softmax.raise_to(max_block(softmax.largest, slots[0]));
+  const float sum = sum_block(softmax.sum, slots[1]);
+  if (threadIdx.x != 0) return;
+  const int64_t target_col = target - chunk.first_id;
+  float* statistics = row_of<float>(chunk.statistics, row);
+  statistics[0] = softmax.largest;
+  statistics[1] = sum;
+  statistics[2] = target_col >= 0 && target_col < cols ? static_cast<float>(logits[target_col]) : 0;
+}
+
+// A thread a pack of the first `cols` columns: all of them, or just one if only losses are wanted.
+template <typename T>
+__global__ void __launch_bounds__(kBlock)
+    cross_entropy_kernel(const LogitChunk chunk, int64_t cols, float gradient_scale,
+                         float* losses) {
+  const auto [forward_row, col] = place_of_pack<kPack<T>>(thread_in_grid(), cols);
+  // The rows that the statistics read last are the likeliest to be in the cache still.
+  const int64_t row = chunk.logits.rows - 1 - forward_row;
+  if (row < 0) return;
+  T* logits = row_of<T>(chunk.logits, row);
+  const int64_t written_cols = gradient_scale == 0 ? 0 : cols;
+  const int32_t target = chunk.targets.as<int32_t>()[row];
+  if (target == kNoTarget) {
+    if (col == 0) losses[row] = 0;
+    store_pack(logits, col, written_cols, Pack<T>{});
+    return;
+  }
+  const Pack<T> packed = load_pack(logits, col, written_cols);
+  const float* statistics = row_of<float>(chunk.statistics, row);
+  const float largest = statistics[0];
+  if (col == 0) losses[row] = logf(statistics[1]) + (largest - statistics[2]);
+
+  const float weight = gradient_scale / statistics[1];
+  const int64_t target_index = target - chunk.first_id - col;
+  auto values = unpack(packed);
+#pragma unroll
+  for (int i = 0; i < kPack<T>; ++i) {
+    values[i] = fmaf(__expf(values[i] - largest), weight, i == target_index ? -gradient_scale : 0);
+  }
+  store_floats(logits, col, written_cols, values);
+}
+
+}  // namespace
+
+void logit_statistics(const LaunchContext& context, const LogitChunk& chunk) {
+  with_element_type(chunk.logits.dtype, [&]<typename T>(T) {
+    const int threads =
+        threads_for(ceil_div(chunk.logits.cols, kPacksInFlight * kPack<T>), kMostThreads);
+    launch_blocks(context, logit_statistics_kernel<T>, chunk.logits.rows, threads, chunk);
+  });
+}
+
+void cross_entropy(const LaunchContext& context, const LogitChunk& chunk, float gradient_scale,
+                   const View& losses) {
+  const int64_t cols = gradient_scale == 0 ? 1 : chunk.logits.cols;
+  with_element_type(chunk.logits.dtype, [&]<typename T>(T) {
+    launch_threads(context, cross_entropy_kernel<T>, count_packs<kPack<T>>(chunk.logits.rows, cols),
+                   chunk, cols, gradient_scale, losses.as<float>());
+  });
+}
+
+}  // namespace lockstep::cuda

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <utility>
+
+#include "kernels/cuda/cudnn.h"
+#include "kernels/cuda/launchers.h"
+
+namespace lockstep::cuda {
+
+// Attention by cuDNN, for arguments that suits_cudnn() accepts, with the contract of our own
+// launchers. So a forward pass by either can be followed by a backward pass by the other.
+class CudnnAttention {
+ public:
+  CudnnAttention(std::unique_ptr<Cudnn> cudnn, int capability)
+      : cudnn_(std::move(cudnn)), capability_(capability) {}
+
+  void forward(const LaunchContext& context, const Attention& args);
+  // The rows of dout must be aligned too.
+  void backward(const LaunchContext& context, const Attention& args,
+                const AttentionGradients& gradients);
+
+ private:
+  CudnnPlan& plan_for(const PackedLayout& layout, Pass pass);
+
+  std::unique_ptr<Cudnn> cudnn_;
+  int capability_;
+  std::map<std::pair<PackedLayout, Pass>, std::unique_ptr<CudnnPlan>> plans_;
+};
+
+}  // namespace lockstep::cuda

@@ -1,0 +1,151 @@
+#include "kernels/cuda/cudnn_trial.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstddef>
+#include <numeric>
+#include <span>
+#include <vector>
+
+#include "core/error.h"
+#include "core/half.h"
+#include "core/random.h"
+
+namespace lockstep::cuda {
+namespace {
+
+// A document of more than one tile, one of a single token, and a spare slot after the third.
+constexpr std::array<int32_t, 4> kOffsets = {0, 131, 132, 169};
+constexpr int64_t kTokens = kOffsets.back();
+// Narrow enough for one key too many or too few to show.
+constexpr int64_t kWidestWindow = 16;
+
+// Several times the rounding of bf16, and of fp32 sums of bf16 weights.
+constexpr double kTolerance = 0.02;
+constexpr double kLogSumExpTolerance = 0.002;
+
+// Device memory that is given back at once, where the allocator's would stay with the run.
+class Matrices {
+ public:
+  explicit Matrices(std::shared_ptr<Device> device) : device_(std::move(device)) {}
+
+  View empty(DType dtype, int64_t rows, int64_t cols) {
+    const int64_t bytes = rows * cols * size_of(dtype);
+    const auto release = [device = device_, bytes](void* memory) {
+      device->release(memory, bytes, Place::device);
+    };
+    held_.emplace_back(device_->allocate(bytes, Place::device), release);
+    return {held_.back().get(), dtype, rows, cols, cols};
+  }
+
+  View integers(std::span<const int32_t> values) {
+    const View view = empty(DType::int32, 1, std::ssize(values));
+    upload_now(*device_, values.data(), view);
+    return view;
+  }
+
+  View normal(DType dtype, int64_t cols, int64_t stride, float deviation) {
+    const View view = empty(dtype, kTokens, stride);
+    std::vector<float> values(view.size());
+    fill_normal(held_.size(), 0, deviation, values);
+    std::vector<std::byte> stored(view.bytes());
+    encode(values, dtype, stored.data());
+    upload_now(*device_, stored.data(), view);
+    return view.col_range(0, cols);
+  }
+
+  std::vector<float> read(const View& view) {
+    std::vector<std::byte> stored(view.bytes());
+    download_now(*device_, view, stored.data());
+    std::vector<float> values(view.size());
+    decode(stored.data(), view.dtype, values);
+    return values;
+  }
+
+ private:
+  std::shared_ptr<Device> device_;
+  std::vector<std::shared_ptr<void>> held_;
+};
+
+struct Trial {
+  Attention args;
+  AttentionGradients gradients;
+};
+
+Trial make_inputs(Matrices& matrices, const AttentionShape& shape) {
+  std::vector<int32_t> positions(kTokens);
+  for (size_t i = 1; i < kOffsets.size(); ++i) {
+    std::iota(positions.begin() + kOffsets[i - 1], positions.begin() + kOffsets[i], 0);
+  }
+  const int64_t q_cols = shape.heads * shape.head_size;
+  const int64_t kv_cols = shape.kv_heads * shape.head_size;
+  // Scores of deviation 1 make a softmax that is neither flat nor a single key.
+  const float q_deviation = 1 / (shape.scale * std::sqrt(static_cast<float>(shape.head_size)));
+  return {{.q = matrices.normal(shape.dtype, q_cols, shape.q_stride, q_deviation),
+           .k = matrices.normal(shape.dtype, kv_cols, shape.k_stride, 1),
+           .v = matrices.normal(shape.dtype, kv_cols, shape.v_stride, 1),
+           .heads = shape.heads,
+           .kv_heads = shape.kv_heads,
+           .documents = {matrices.integers(kOffsets), matrices.integers(positions), kOffsets[1]},
+           .scale = shape.scale,
+           .window = std::min(shape.window, kWidestWindow)},
+          {.dout = matrices.normal(shape.dtype, q_cols, q_cols, 1)}};
+}
+
+Trial with_outputs(Matrices& matrices, Trial trial) {
+  const auto like = [&](const View& view) {
+    return matrices.empty(view.dtype, kTokens, view.cols);
+  };
+  trial.args.out = like(trial.args.q);
+  trial.args.log_sum_exp = matrices.empty(DType::fp32, kTokens, trial.args.heads);
+  trial.gradients.dq = like(trial.args.q);
+  trial.gradients.dk = like(trial.args.k);
+  trial.gradients.dv = like(trial.args.v);
+  trial.gradients.scratch = like(trial.args.log_sum_exp);
+  return trial;
+}
+
+double length_of(std::span<const float> values) {
+  return std::sqrt(std::inner_product(values.begin(), values.end(), values.begin(), 0.0));
+}
+
+// Each token's error is measured against its own row's length plus a typical row's.
+void compare(Matrices& matrices, const char* name, const View& ours, const View& theirs,
+             double tolerance) {
+  const std::vector<float> expected = matrices.read(ours);
+  std::vector<float> errors = matrices.read(theirs);
+  std::transform(errors.begin(), errors.end(), expected.begin(), errors.begin(), std::minus());
+  const double typical = length_of(expected) / std::sqrt(kTokens);
+  for (int64_t token = 0; token < kTokens; ++token) {
+    const auto row_length = [&](std::span<const float> all) {
+      return length_of(all.subspan(token * ours.cols, ours.cols));
+    };
+    const double error = row_length(errors) / (row_length(expected) + typical);
+    require(error <= tolerance, "on a trial, its {} differs from ours by {:.1f}% at token {}", name,
+            100 * error, token);
+  }
+}
+
+}  // namespace
+
+void try_cudnn(const std::shared_ptr<Device>& device, const LaunchContext& context,
+               CudnnAttention& cudnn, const AttentionShape& shape) {
+  Matrices matrices(device);
+  const Trial inputs = make_inputs(matrices, shape);
+  const Trial theirs = with_outputs(matrices, inputs);
+  cudnn.forward(context, theirs.args);
+  cudnn.backward(context, theirs.args, theirs.gradients);
+  const Trial ours = with_outputs(matrices, inputs);
+  attention_forward(context, ours.args);
+  attention_backward(context, ours.args, ours.gradients);
+
+  compare(matrices, "output", ours.args.out, theirs.args.out, kTolerance);
+  compare(matrices, "log-sum-exp", ours.args.log_sum_exp, theirs.args.log_sum_exp,
+          kLogSumExpTolerance);
+  compare(matrices, "query gradient", ours.gradients.dq, theirs.gradients.dq, kTolerance);
+  compare(matrices, "key gradient", ours.gradients.dk, theirs.gradients.dk, kTolerance);
+  compare(matrices, "value gradient", ours.gradients.dv, theirs.gradients.dv, kTolerance);
+}
+
+}  // namespace lockstep::cuda

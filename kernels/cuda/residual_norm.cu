@@ -1,0 +1,135 @@
+#include "core/random.h"
+#include "kernels/cuda/launchers.h"
+#include "kernels/cuda/packs.cuh"
+#include "kernels/cuda/threads.cuh"
+
+namespace lockstep::cuda {
+namespace {
+
+constexpr int kMostThreads = 512;
+// Packs that a thread keeps in registers between its two passes. It reads any others again.
+constexpr int kHeld = 2;
+
+template <typename T>
+struct ResidualPacks {
+  Pack<T> stream;
+  Pack<T> branch;
+  Pack<T> bias;
+};
+
+// One row of a residual sum. Without a `sum` to fill, the row is the branch itself.
+template <typename T>
+struct ResidualRow {
+  const Residual& terms;
+  const View& sum;
+  int64_t row;
+  uint64_t dropout_key;
+
+  __device__ __forceinline__ ResidualPacks<T> load(int64_t col) const {
+    const int64_t cols = terms.branch.cols;
+    ResidualPacks<T> packs = {};
+    packs.branch = load_pack(row_of<T>(terms.branch, row), col, cols);
+    if (terms.stream) packs.stream = load_pack(row_of<T>(terms.stream, row), col, cols);
+    if (terms.bias) packs.bias = load_pack(terms.bias.as<T>(), col, cols);
+    return packs;
+  }
+
+  __device__ __forceinline__ Pack<T> combine(const ResidualPacks<T>& packs, int64_t col) const {
+    if (!sum || col >= sum.cols) return packs.branch;
+    auto values = unpack(packs.branch);
+    if (terms.bias) add_pack(values, packs.bias);
+    if (terms.dropout.threshold != 0) drop(values, col);
+    if (terms.stream) add_pack(values, packs.stream);
+    const Pack<T> rounded = pack<T>(values);
+    store_pack(row_of<T>(sum, row), col, sum.cols, rounded);
+    return rounded;
+  }
+
+  __device__ __forceinline__ void drop(Floats<kPack<T>>& values, int64_t col) const {
+#pragma unroll
+    for (int i = 0; i < kPack<T>; ++i) {
+      const uint32_t bits = column_bits(dropout_key, static_cast<uint32_t>(col + i));
+      values[i] =
+          bits < terms.dropout.threshold ? 0 : __fmul_rn(values[i], terms.dropout.keep_scale);
+    }
+  }
+};
+
+template <typename T>
+__device__ __forceinline__ float add_squares(float total, const Pack<T>& packed) {
+  const auto values = unpack(packed);
+#pragma unroll
+  for (int i = 0; i < kPack<T>; ++i) total = fmaf(values[i], values[i], total);
+  return total;
+}
+
+template <typename T>
+__device__ __forceinline__ void store_normalised(const RmsNorm& norm, int64_t row, int64_t col,
+                                                 const Pack<T>& x, float inverse_rms) {
+  const auto gain = unpack(load_pack(norm.gain.as<T>(), col, norm.y.cols));
+  auto values = unpack(x);
+#pragma unroll
+  for (int i = 0; i < kPack<T>; ++i) values[i] = values[i] * inverse_rms * gain[i];
+  store_floats(row_of<T>(norm.y, row), col, norm.y.cols, values);
+}
+
+// A block a row. Either half may be left out, so the fused call has the bits of the two apart.
+template <typename T>
+__global__ void __launch_bounds__(kMostThreads, 2)
+    residual_norm_kernel(const Residual terms, const View sum, const RmsNorm norm) {
+  __shared__ float slots[kWarp];
+  const int64_t row = blockIdx.x;
+  const int64_t cols = terms.branch.cols;
+  const int64_t first = int64_t{threadIdx.x} * kPack<T>;
+  const int64_t step = int64_t{blockDim.x} * kPack<T>;
+  const Dropout& dropout = terms.dropout;
+  const ResidualRow<T> source = {
+      terms, sum, row,
+      dropout.threshold == 0 ? 0 : random_bits(dropout.key, dropout.tokens.as<int32_t>()[row])};
+
+  ResidualPacks<T> loaded[kHeld];
+#pragma unroll
+  for (int i = 0; i < kHeld; ++i) loaded[i] = source.load(first + i * step);
+  Pack<T> held[kHeld];
+  float squares = 0;
+#pragma unroll
+  for (int i = 0; i < kHeld; ++i) {
+    held[i] = source.combine(loaded[i], first + i * step);
+    squares = add_squares(squares, held[i]);
+  }
+  for (int64_t col = first + kHeld * step; col < cols; col += step) {
+    squares = add_squares(squares, source.combine(source.load(col), col));
+  }
+  if (!norm.y) return;
+
+  const float mean_square = sum_block(squares, slots) / static_cast<float>(cols);
+  const float inverse_rms = 1 / sqrtf(mean_square + norm.epsilon);
+  if (threadIdx.x == 0) norm.inverse_rms.as<float>()[row] = inverse_rms;
+#pragma unroll
+  for (int i = 0; i < kHeld; ++i)
+    store_normalised(norm, row, first + i * step, held[i], inverse_rms);
+  const T* x = sum ? row_of<T>(sum, row) : row_of<T>(terms.branch, row);
+  for (int64_t col = first + kHeld * step; col < cols; col += step) {
+    store_normalised(norm, row, col, load_pack(x, col, cols), inverse_rms);
+  }
+}
+
+}  // namespace
+
+void residual_rms_norm(const LaunchContext& context, const Residual& terms, const View& sum,
+                       const RmsNorm& norm) {
+  with_element_type(terms.branch.dtype, [&]<typename T>(T) {
+    const int threads = threads_for(ceil_div(terms.branch.cols, kHeld * kPack<T>), kMostThreads);
+    launch_blocks(context, residual_norm_kernel<T>, terms.branch.rows, threads, terms, sum, norm);
+  });
+}
+
+void residual(const LaunchContext& context, const Residual& terms, const View& sum) {
+  residual_rms_norm(context, terms, sum, {});
+}
+
+void rms_norm_forward(const LaunchContext& context, const View& x, const RmsNorm& norm) {
+  residual_rms_norm(context, {.branch = x}, {}, norm);
+}
+
+}  // namespace lockstep::cuda
