@@ -52,6 +52,9 @@ class RowStream {
   // Starts again, with the sources that `old` also had going on where they were.
   void fork(const Position& old);
 
+  // For a run that was resumed with another train.epochs, or with train.steps in its place.
+  void set_epochs(std::optional<int64_t> epochs) { rules_.epochs = epochs; }
+
   // The rows of the next step: `rows` of them, fewer at the end of a counted epoch, and none after
   // the last.
   std::vector<Row> next_step(int64_t rows);
@@ -65,6 +68,7 @@ class RowStream {
   int64_t pick_source() const;
   int64_t length_left(const Waiting& waiting) const;
   Segment take(size_t index, int64_t room);
+  std::optional<size_t> choose_whole(int64_t room);
   Row next_row();
   Row next_split_row();
   Row next_whole_row();

@@ -1,4 +1,6 @@
-if(NOT LOCKSTEP_HAS_CUDA)
+if(NOT LOCKSTEP_HAS_NCCL)
+  add_test(NAME cuda COMMAND ${CMAKE_COMMAND} -E echo "skipped: needs nvcc and NCCL's header")
+  set_tests_properties(cuda PROPERTIES SKIP_REGULAR_EXPRESSION skipped)
   return()
 endif()
 
@@ -7,3 +9,6 @@ lockstep_tests(cuda lockstep_cuda)
 set_target_properties(cuda_tests PROPERTIES LOCKSTEP_GPU lockstep_emulator_sanitized)
 set_source_files_properties(planted_kernels_test.cpp PROPERTIES COMPILE_OPTIONS
                             "-fsanitize=address,undefined;-fno-sanitize-recover=all")
+
+add_subdirectory(suite)
+add_subdirectory(training)

@@ -36,7 +36,6 @@ Settings settings_from_environment() {
   read_variable("CARD", read.card);
   read_variable("MEMORY", read.memory);
   read_variable("NCCL_FAILS_AT", read.nccl_fails_at);
-  read_variable("NCCL_STALLS_AT", read.nccl_stalls_at);
   read_variable("CUDNN", read.cudnn);
   read_variable("IGNORE", read.ignore);
   read_variable("REPORT", read.report);
@@ -92,7 +91,7 @@ bool ignores_wait() {
   // This function and the stand-in come first. How many of the rest make a site is left to whoever
   // reads the report, so a prefix matches.
   constexpr int kSkipped = 2;
-  constexpr int kDepth = 8;
+  constexpr int kDepth = 12;
   void* frames[kDepth];
   const int depth = backtrace(frames, kDepth);
   std::string site;

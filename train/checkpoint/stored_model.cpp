@@ -24,7 +24,15 @@ fs::path model_folder_at(const fs::path& path) {
 std::unique_ptr<CheckpointReader> checkpoint_at(const fs::path& path, const Notify& notify,
                                                 const std::function<void(CheckpointReader&)>& use) {
   if (is_model_folder(path)) return nullptr;
-  return newest_good(path, *make_single_world(), notify, use).reader;
+  const auto alone = make_single_world();
+  const auto found = newest_good(path, *alone, notify, use).reader;
+  // Opened anew, as that reader must not outlive its world.
+  return found ? std::make_unique<CheckpointReader>(found->folder()) : nullptr;
+}
+
+std::unique_ptr<CheckpointReader> unverified_checkpoint_at(const fs::path& path) {
+  return checkpoint_at(
+      path, [](std::string_view) {}, [](CheckpointReader&) {});
 }
 
 }  // namespace
@@ -48,9 +56,13 @@ StoredModel open_model(const fs::path& path, const Notify& notify) {
 }
 
 ModelShape stored_model_shape(const fs::path& path) {
-  const auto checkpoint = checkpoint_at(
-      path, [](std::string_view) {}, [](CheckpointReader&) {});
+  const auto checkpoint = unverified_checkpoint_at(path);
   return checkpoint ? checkpoint->manifest().shape : read_model_shape(model_folder_at(path));
+}
+
+std::optional<fs::path> stored_model_origin(const fs::path& path) {
+  const auto checkpoint = unverified_checkpoint_at(path);
+  return checkpoint ? checkpoint->manifest().tokens.origin : model_folder_at(path);
 }
 
 }  // namespace lockstep

@@ -29,7 +29,7 @@ Strings command_line(const Strings& arguments, const Launch& launch) {
                std::to_string(launch.ranks)};
     command.insert(command.end(), launch.mpirun_flags.begin(), launch.mpirun_flags.end());
   }
-  command.emplace_back(LOCKSTEP_BINARY);
+  command.push_back(launch.binary.empty() ? LOCKSTEP_BINARY : launch.binary);
   command.insert(command.end(), arguments.begin(), arguments.end());
   return command;
 }
@@ -154,6 +154,15 @@ std::vector<pid_t> Job::processes() const {
     if (pid > 0 && getsid(pid) == leader_ && is_alive(pid)) found.push_back(pid);
   }
   return found;
+}
+
+bool Job::leaves_no_process() const {
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(20);
+  while (!processes().empty()) {
+    if (std::chrono::steady_clock::now() > deadline) return false;
+    std::this_thread::sleep_for(kPollInterval);
+  }
+  return true;
 }
 
 void Job::signal(int number) const {
