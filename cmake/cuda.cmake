@@ -34,8 +34,8 @@ endif()
 
 # As on the host, code that wants an fma asks for one.
 add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;--expt-relaxed-constexpr>")
-# ptxas reports each spill, and fmt 9 cannot check format strings under nvcc.
-add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:-Xptxas=--warn-on-spills;-DFMT_CONSTEVAL=>")
+# ptxas reports each spill, and fmt 9 wrongly takes nvcc to lack constexpr.
+add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:-Xptxas=--warn-on-spills;-DFMT_USE_CONSTEXPR=1>")
 if(LOCKSTEP_WERROR)
   add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:--Werror=all-warnings>")
 endif()

@@ -5,10 +5,11 @@ if(NOT LOCKSTEP_HAS_NCCL)
 endif()
 
 # The back end's host code, and the emulator's own detections.
-lockstep_tests(cuda lockstep_cuda)
+lockstep_tests(cuda lockstep_cuda lockstep_kernel_testing)
 set_target_properties(cuda_tests PROPERTIES LOCKSTEP_GPU lockstep_emulator_sanitized)
 set_source_files_properties(planted_kernels_test.cpp PROPERTIES COMPILE_OPTIONS
                             "-fsanitize=address,undefined;-fno-sanitize-recover=all")
 
+add_subdirectory(compiled)
 add_subdirectory(suite)
 add_subdirectory(training)

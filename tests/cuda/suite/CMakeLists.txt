@@ -1,4 +1,4 @@
-add_library(lockstep_cuda_suite OBJECT tested_backend.cpp)
+add_library(lockstep_cuda_suite OBJECT tested_backend.cpp tile_tests.cpp)
 target_compile_options(lockstep_cuda_suite PRIVATE -O0)
 target_link_libraries(lockstep_cuda_suite PUBLIC lockstep_cuda GTest::gmock)
 

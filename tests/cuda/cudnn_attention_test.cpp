@@ -1,0 +1,133 @@
+// The layouts given to cuDNN, and the choice between it and our kernels, against its stand-in.
+#include "kernels/cuda/packed_layout.h"
+#include "tests/cuda/emulated_gpu.h"
+#include "tests/kernels/cases/cases.h"
+
+namespace lockstep {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::IsEmpty;
+
+const AttentionShape kSmall = {.lengths = {9, 30}, .heads = 2, .qk_size = 16, .window = 5};
+
+class CudnnChoice : public EmulatedGpu {
+ protected:
+  void start(int capability = 90) {
+    settings_.capability = capability;
+    warnings_.clear();
+    const auto warn = [this](std::string_view text) { warnings_.emplace_back(text); };
+    chooser_ = make_cuda_backend(find_gpu(0), {.reproducible = false, .warn = warn});
+  }
+
+  // Checks both passes against the reference, and returns how often cuDNN ran.
+  int64_t runs_of(const AttentionShape& shape, const TrialOptions& options = {DType::bf16}) {
+    const int64_t before = counters_.cudnn_runs;
+    const Outcome outcome = attention_case(shape).run(*chooser_, options);
+    EXPECT_LE(outcome.error, 1) << outcome.worst;
+    return counters_.cudnn_runs - before;
+  }
+
+  std::vector<std::string> warnings_;
+  std::unique_ptr<Backend> chooser_;
+};
+
+TEST_F(CudnnChoice, OffsetsAndStridesGiveTheReferenceOnBothKindsOfCard) {
+  for (const int capability : {80, 90}) {
+    start(capability);
+    EXPECT_EQ(
+        runs_of(
+            {.lengths = {1, 130, 7, 1, 20}, .heads = 4, .kv_heads = 2, .qk_size = 16, .gap = 24}),
+        4);
+    EXPECT_EQ(runs_of({.lengths = {64, 64}, .qk_size = 32, .window = 20}, {DType::fp16}), 4);
+    EXPECT_THAT(warnings_, IsEmpty());
+  }
+}
+
+TEST_F(CudnnChoice, AShapeIsTriedOnceAndABucketPlannedOnce) {
+  start();
+  AttentionShape shape = kSmall;
+  EXPECT_EQ(runs_of(shape), 4);
+  const int64_t plans = counters_.cudnn_plans;
+  shape.lengths = {100};
+  EXPECT_EQ(runs_of(shape), 2);
+  EXPECT_EQ(counters_.cudnn_plans, plans);
+  shape.lengths = {3, 4, 5};
+  EXPECT_EQ(runs_of(shape), 2);
+  EXPECT_EQ(counters_.cudnn_plans, plans + 2);
+}
+
+TEST_F(CudnnChoice, WhatItDoesNotSuitGoesToOurKernelsWithoutAWarning) {
+  start(80);
+  EXPECT_EQ(runs_of(kSmall, {DType::fp32}), 0);
+  EXPECT_EQ(runs_of(kSmall, {DType::bf16, 1}), 0);
+  EXPECT_EQ(runs_of({.lengths = {5}, .qk_size = 24}), 0);
+  EXPECT_EQ(runs_of({.lengths = {5}, .qk_size = 256}), 0);
+  EXPECT_EQ(runs_of({.lengths = {5}, .qk_size = 32, .v_size = 16}), 0);
+  EXPECT_EQ(runs_of({.lengths = {1}, .qk_size = 16}), 0);
+  EXPECT_THAT(warnings_, IsEmpty());
+}
+
+TEST_F(CudnnChoice, AReproducibleRunNeverUsesIt) {
+  chooser_ = make_cuda_backend(find_gpu(0), {.reproducible = true});
+  EXPECT_EQ(runs_of(kSmall), 0);
+}
+
+TEST_F(CudnnChoice, AnyFailureWarnsOnceAndLeavesOurKernels) {
+  const std::pair<const char*, const char*> failures[] = {
+      {"missing", "cannot load"},
+      {"refuses_backward", "could not plan"},
+      {"cannot_run", "could not run"},
+      {"no_scale", "its output differs"},
+      {"wide_window", "its output differs"},
+      {"base_2", "its log-sum-exp differs"},
+      {"first_head_only", "its value gradient differs"},
+      {"spare_nan", "its key gradient differs"}};
+  for (const auto& [failure, words] : failures) {
+    SCOPED_TRACE(failure);
+    settings_.cudnn = failure;
+    start();
+    EXPECT_LE(runs_of(kSmall), 2);
+    EXPECT_EQ(runs_of(kSmall), 0);
+    EXPECT_THAT(warnings_, ElementsAre(HasSubstr(words)));
+  }
+}
+
+TEST_F(CudnnChoice, OurBackwardPassFollowsItsForwardPass) {
+  settings_.cudnn = "refuses_long";
+  for (const int capability : {80, 90}) {
+    start(capability);
+    EXPECT_EQ(runs_of({.lengths = {3, 260}, .heads = 2, .qk_size = 16}), 3);
+    EXPECT_THAT(warnings_, ElementsAre(HasSubstr("could not plan")));
+  }
+}
+
+Attention llama_8b_batch(int64_t documents, int64_t longest, int64_t tokens) {
+  const auto fused = [&](int64_t cols) { return View{nullptr, DType::bf16, tokens, cols, 6144}; };
+  return {.q = fused(4096),
+          .k = fused(1024),
+          .v = fused(1024),
+          .heads = 32,
+          .kv_heads = 8,
+          .documents = {.offsets = {.cols = documents + 1}, .longest = longest}};
+}
+
+TEST(PackedLayout, RoundsCountsUpAndKeepsSizesPast32Bits) {
+  const cuda::PackedLayout layout = cuda::packed_layout(llama_8b_batch(5, 400'000, 600'000), 90);
+  const cuda::TensorLayout k = layout.of(cuda::Operand::k);
+  EXPECT_THAT(k.dims, ElementsAre(8, 8, 524'288, 128));
+  EXPECT_THAT(k.strides, ElementsAre(3'221'225'472, 128, 6144, 1));
+  EXPECT_EQ(layout.tokens, 1'048'576);
+  EXPECT_THAT(layout.of(cuda::Operand::dk).strides, ElementsAre(536'870'912, 128, 1024, 1));
+  EXPECT_THAT(layout.of(cuda::Operand::statistics).strides, ElementsAre(16'777'216, 1, 32, 1));
+}
+
+TEST(PackedLayout, UnevenDocumentsAreKeptFromCardsThatPadThem) {
+  EXPECT_TRUE(cuda::suits_cudnn(llama_8b_batch(8, 1024, 8192), 80));
+  EXPECT_FALSE(cuda::suits_cudnn(llama_8b_batch(100, 5000, 8192), 80));
+  EXPECT_TRUE(cuda::suits_cudnn(llama_8b_batch(100, 5000, 8192), 90));
+}
+
+}  // namespace
+}  // namespace lockstep
