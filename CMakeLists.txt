@@ -16,7 +16,7 @@ find_package(Threads REQUIRED)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 
 # Each folder may use only those before it.
-foreach(folder core kernels autograd parallel optim model data train launch)
+foreach(folder core kernels autograd parallel optim model data train selfcheck launch)
   add_subdirectory(${folder})
 endforeach()
 

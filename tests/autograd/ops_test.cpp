@@ -8,7 +8,7 @@
 #include "autograd/recompute.h"
 #include "core/error.h"
 #include "kernels/cpu/cpu_backend.h"
-#include "tests/kernels/tensors.h"
+#include "selfcheck/tensors.h"
 
 namespace lockstep {
 namespace {

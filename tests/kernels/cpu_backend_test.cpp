@@ -7,8 +7,8 @@
 #include <cstdlib>
 
 #include "core/error.h"
+#include "selfcheck/tensors.h"
 #include "tests/kernels/suite/suite.h"
-#include "tests/kernels/tensors.h"
 
 namespace lockstep {
 

@@ -4,8 +4,8 @@
 #include <limits>
 
 #include "core/half.h"
+#include "selfcheck/tensors.h"
 #include "tests/kernels/suite/suite.h"
-#include "tests/kernels/tensors.h"
 
 namespace lockstep {
 namespace {

@@ -5,7 +5,7 @@
 #include <memory>
 
 #include "kernels/backend.h"
-#include "tests/kernels/cases/cases.h"
+#include "selfcheck/cases/cases.h"
 
 namespace lockstep {
 

@@ -1,4 +1,4 @@
-#include "tests/kernels/cases/trial.h"
+#include "selfcheck/cases/trial.h"
 
 #include <algorithm>
 #include <bit>
@@ -9,7 +9,7 @@
 #include "core/error.h"
 #include "core/half.h"
 #include "core/random.h"
-#include "tests/kernels/tensors.h"
+#include "selfcheck/tensors.h"
 
 namespace lockstep {
 namespace {

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "kernels/backend.h"
-#include "tests/kernels/reference.h"
+#include "selfcheck/reference.h"
 
 namespace lockstep {
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "tests/kernels/cases/trial.h"
+#include "selfcheck/cases/trial.h"
 
 // Calls of the kernels, each with what it must give, for any back end.
 namespace lockstep {

@@ -4,7 +4,7 @@
 #include "core/error.h"
 #include "core/exact_sum.h"
 #include "core/half.h"
-#include "tests/kernels/cases/cases.h"
+#include "selfcheck/cases/cases.h"
 
 // Most of these kernels promise exact bits, so they are compared with scalar fp32 code.
 namespace lockstep {

@@ -1,4 +1,4 @@
-#include "tests/kernels/cases/cases.h"
+#include "selfcheck/cases/cases.h"
 
 namespace lockstep {
 namespace {

@@ -2,7 +2,7 @@
 #include <numeric>
 
 #include "core/error.h"
-#include "tests/kernels/cases/cases.h"
+#include "selfcheck/cases/cases.h"
 
 namespace lockstep {
 namespace {

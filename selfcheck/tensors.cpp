@@ -1,4 +1,4 @@
-#include "tests/kernels/tensors.h"
+#include "selfcheck/tensors.h"
 
 #include <cstddef>
 

@@ -1,4 +1,4 @@
-#include "tests/kernels/reference.h"
+#include "selfcheck/reference.h"
 
 #include <algorithm>
 #include <cmath>

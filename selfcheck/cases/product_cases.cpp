@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "tests/kernels/cases/cases.h"
+#include "selfcheck/cases/cases.h"
 
 namespace lockstep {
 namespace {
