@@ -1,4 +1,4 @@
-# Sets LOCKSTEP_HAS_CUDA and LOCKSTEP_HAS_NCCL.
+# Sets LOCKSTEP_HAS_CUDA, LOCKSTEP_HAS_NCCL and LOCKSTEP_HAS_CUDNN.
 option(LOCKSTEP_CUDA "Build the CUDA back end if nvcc is found" ON)
 
 set(LOCKSTEP_HAS_CUDA OFF)
@@ -34,6 +34,8 @@ endif()
 
 # As on the host, code that wants an fma asks for one.
 add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;--expt-relaxed-constexpr>")
+# ptxas reports each spill, and fmt 9 wrongly takes nvcc to lack constexpr.
+add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:-Xptxas=--warn-on-spills;-DFMT_USE_CONSTEXPR=1>")
 if(LOCKSTEP_WERROR)
   add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:--Werror=all-warnings>")
 endif()
@@ -45,3 +47,4 @@ if(NCCL_INCLUDE_DIR)
   target_compile_definitions(lockstep_nccl_headers INTERFACE LOCKSTEP_HAS_NCCL)
 endif()
 message(STATUS "CUDA back end: CUDA ${CUDAToolkit_VERSION}, NCCL ${LOCKSTEP_HAS_NCCL}")
+include(${CMAKE_CURRENT_LIST_DIR}/cudnn.cmake)

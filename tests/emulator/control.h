@@ -15,10 +15,11 @@ struct Settings {
   int64_t devices = 8;
   int64_t capability = 80;  // 10 * major + minor
   std::string card = "Emulated GPU";
-  int64_t memory = 1LL << 32;   // bytes
-  int64_t nccl_fails_at = -1;   // rank 1's collective of this number meets a network error
-  std::string ignore;           // a site whose barriers or waits do nothing
-  std::string report;           // a folder that gets the counters and sites of each process
+  int64_t memory = 1LL << 32;  // bytes
+  int64_t nccl_fails_at = -1;  // rank 1's collective of this number meets a network error
+  std::string cudnn;           // how its stand-in misbehaves (see cudnn.cpp); empty for not at all
+  std::string ignore;          // a site whose barriers or waits do nothing
+  std::string report;          // a folder that gets the counters and sites of each process
 };
 
 struct Counters {
@@ -28,6 +29,8 @@ struct Counters {
   int64_t pageable_copies = 0;
   int64_t allocations = 0;
   int64_t matmul_plans = 0;
+  int64_t cudnn_plans = 0;
+  int64_t cudnn_runs = 0;
 };
 
 Settings& settings();
