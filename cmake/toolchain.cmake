@@ -23,3 +23,6 @@ add_compile_options(
 if(LOCKSTEP_WERROR)
   add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Werror>")
 endif()
+
+# A static library does not wait for those that it links, so a program builds only its own GPU.
+set(CMAKE_OPTIMIZE_DEPENDENCIES ON)
