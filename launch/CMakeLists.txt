@@ -6,7 +6,7 @@ if(NOT TARGET yaml-cpp::yaml-cpp)
 endif()
 
 lockstep_library(launch FOLDERS config
-                 PUBLIC lockstep_train lockstep_data lockstep_model lockstep_parallel
+                 PUBLIC lockstep_selfcheck lockstep_train lockstep_data lockstep_model lockstep_parallel
                  PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json yaml-cpp::yaml-cpp)
 set_source_files_properties(command_line.cpp PROPERTIES
                             COMPILE_DEFINITIONS LOCKSTEP_VERSION="${PROJECT_VERSION}"

@@ -13,8 +13,8 @@
 namespace lockstep {
 namespace {
 
-constexpr std::array<std::string_view, 8> kUnavailable = {
-    "plan", "tokenize", "prepare", "eval", "generate", "replay", "report", "selfcheck"};
+constexpr std::array<std::string_view, 7> kUnavailable = {"plan",     "tokenize", "prepare", "eval",
+                                                          "generate", "replay",   "report"};
 
 void check_command_name(std::span<const Command> commands, const std::string& word) {
   std::vector<std::string> names;

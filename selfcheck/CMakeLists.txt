@@ -4,3 +4,10 @@ file(GLOB cases CONFIGURE_DEPENDS cases/*.cpp)
 add_library(lockstep_kernel_testing STATIC tensors.cpp reference.cpp ${cases})
 target_compile_options(lockstep_kernel_testing PRIVATE -O1)
 target_link_libraries(lockstep_kernel_testing PUBLIC lockstep_kernels)
+
+add_library(lockstep_selfcheck STATIC arrays.cpp collectives.cpp comparison.cpp probe_cases.cpp
+            report.cpp report_json.cpp selfcheck.cpp timing.cpp workloads.cpp)
+# These only direct the work.
+target_compile_options(lockstep_selfcheck PRIVATE -O0)
+target_link_libraries(lockstep_selfcheck PUBLIC lockstep_kernel_testing lockstep_train
+                      PRIVATE nlohmann_json::nlohmann_json)

@@ -1,6 +1,7 @@
 #include "kernels/cuda/cuda_backend.h"
 
 #include "core/error.h"
+#include "kernels/cuda/probes.h"
 
 namespace lockstep {
 
@@ -10,6 +11,10 @@ Gpu find_gpu(int /*node_rank*/) {
 
 std::unique_ptr<Backend> make_cuda_backend(const Gpu& gpu, const CudaOptions& /*options*/) {
   fail("{}", gpu.problem);
+}
+
+void cuda::run_probe(Device& /*device*/, Probe /*probe*/, const View& /*in*/, const View& /*out*/) {
+  fail("{}", find_gpu(0).problem);
 }
 
 }  // namespace lockstep

@@ -1,0 +1,228 @@
+#include "selfcheck/selfcheck.h"
+
+#include <algorithm>
+#include <exception>
+#include <limits>
+#include <map>
+
+#include "core/error.h"
+#include "kernels/cuda/cuda_backend.h"
+#include "selfcheck/collectives.h"
+#include "selfcheck/comparison.h"
+#include "selfcheck/probe_cases.h"
+#include "selfcheck/timing.h"
+
+namespace lockstep {
+namespace {
+
+constexpr DType kTypes[] = {DType::fp32, DType::bf16, DType::fp16};
+constexpr DType kHalfTypes[] = {DType::bf16, DType::fp16};
+
+// Shapes that the back end gives to cuDNN on every card.
+KernelFamily cudnn_cases() {
+  return {"attention",
+          {attention_case({.lengths = {140, 1, 30}, .heads = 2, .gap = 128}),
+           attention_case({.lengths = {33, 70}, .heads = 2, .kv_heads = 2, .qk_size = 128})}};
+}
+
+// Training is as right without cuDNN, so only a cuDNN that runs can fail.
+bool means_cudnn_is_unavailable(std::string_view warning) {
+  const auto phrases = {"cannot load", "has no cuDNN", "could not plan"};
+  return std::ranges::any_of(
+      phrases, [&](const char* phrase) { return warning.find(phrase) != std::string_view::npos; });
+}
+
+class Selfcheck {
+ public:
+  Selfcheck(const Placement& placement, const std::optional<LargeSizes>& large, World& world,
+            const Notify& notify)
+      : placement_(placement),
+        backend_(*placement.backend),
+        large_(large),
+        world_(world),
+        notify_(notify),
+        report_{host_name(), backend_.device().name()} {}
+
+  RankReport run() {
+    const bool on_gpu = !backend_.device().is_host();
+    for (const DType dtype : kTypes) {
+      if (on_gpu) check_all("PTX", probe_families(dtype), dtype);
+      check_all("kernel", kernel_families(), dtype);
+    }
+    if (large_) {
+      compare_with_host();
+      time_kernels();
+    }
+    if (on_gpu) check_cudnn();
+    check_collectives();
+    return report_;
+  }
+
+ private:
+  void add(const Check& check) {
+    if (check.verdict == Verdict::failed) {
+      notify_(fmt::format("rank {}: {} failed: {}", world_.rank(), title_of(check), check.detail));
+    }
+    report_.checks.push_back(check);
+  }
+
+  Check tried(const std::string& group, const KernelFamily& family, DType dtype, Backend& backend) {
+    Check check{group, family.name, std::string(name_of(dtype))};
+    for (const KernelCase& each : family.cases) {
+      const Outcome outcome = each.run(backend, {dtype});
+      world_.heartbeat();
+      if (outcome.error <= check.error) continue;
+      // JSON has no infinity.
+      check.error = std::min(outcome.error, std::numeric_limits<double>::max());
+      if (outcome.error <= 1) continue;
+      check.verdict = Verdict::failed;
+      check.detail = each.name + ": " + outcome.worst;
+    }
+    return check;
+  }
+
+  // An error fails its check, and the others go on.
+  void attempt(const std::string& group, const std::string& name, DType dtype,
+               const std::function<void()>& work) {
+    try {
+      work();
+    } catch (const std::exception& error) {
+      add({group, name, std::string(name_of(dtype)), Verdict::failed, 0, error.what()});
+    }
+    backend_.allocator().trim();
+    placement_.host->allocator().trim();
+    world_.heartbeat();
+  }
+
+  void check_all(const std::string& group, const std::vector<KernelFamily>& families, DType dtype) {
+    for (const KernelFamily& family : families) {
+      attempt(group, family.name, dtype, [&] { add(tried(group, family, dtype, backend_)); });
+    }
+  }
+
+  void compare_with_host() {
+    if (large_->compared.empty()) return;
+    for (const DType dtype : kTypes) {
+      for (const Workload& workload : workloads()) {
+        if (workload.fp32_only && dtype != DType::fp32) continue;
+        check_all("large", {compared_with(*placement_.host, workload, large_->compared)}, dtype);
+      }
+    }
+  }
+
+  void add_speed(const std::string& name, DType dtype, Unit unit, double rate) {
+    report_.speeds.push_back({name, std::string(name_of(dtype)), unit, rate,
+                              unit == Unit::flops ? matmul_ceilings_[dtype] : copy_ceiling_});
+  }
+
+  void time(const std::string& name, const Workload& workload, DType dtype, Backend& backend) {
+    attempt("timing", name, dtype, [&] {
+      Arrays arrays(backend, dtype, dtype);
+      const Call call = workload.prepare(arrays, large_->timed);
+      add_speed(name, dtype, call.unit, rate_of(call, backend.device()));
+    });
+  }
+
+  void time_kernels() {
+    report_.peak_bf16_flops = backend_.kernels().peak_rate(DType::bf16).flops_per_second;
+    attempt("timing", "copy ceiling", DType::fp32, [&] {
+      copy_ceiling_ = copy_ceiling(backend_, large_->copy_bytes);
+      add_speed("copy ceiling", DType::fp32, Unit::bytes, copy_ceiling_);
+    });
+    for (const DType dtype : kTypes) {
+      attempt("timing", "matmul ceiling", dtype, [&] {
+        matmul_ceilings_[dtype] = matmul_ceiling(backend_, dtype, large_->matmul_size);
+        add_speed("matmul ceiling", dtype, Unit::flops, matmul_ceilings_[dtype]);
+      });
+      for (const Workload& workload : workloads()) {
+        if (!workload.fp32_only || dtype == DType::fp32) {
+          time(workload.name, workload, dtype, backend_);
+        }
+      }
+    }
+  }
+
+  // A back end that gives cuDNN up says so once, and then runs our own kernels in its place.
+  void check_cudnn() {
+    for (const DType dtype : kHalfTypes) {
+      attempt("cuDNN", "attention", dtype, [&] {
+        std::string warning;
+        const auto backend = make_cuda_backend(
+            find_gpu(world_.node_rank()),
+            {.reproducible = false, .warn = [&](std::string_view text) { warning = text; }});
+        const size_t own_speeds = report_.speeds.size();
+        Check check = tried_cudnn(*backend, dtype);
+        if (!warning.empty()) {
+          report_.speeds.resize(own_speeds);
+          check.verdict = means_cudnn_is_unavailable(warning) ? Verdict::skipped : Verdict::failed;
+          check.detail = warning;
+        }
+        add(check);
+      });
+    }
+  }
+
+  Check tried_cudnn(Backend& backend, DType dtype) {
+    KernelFamily family = cudnn_cases();
+    for (const Workload& workload : large_ ? attention_workloads() : std::vector<Workload>()) {
+      time(workload.name + ", cuDNN", workload, dtype, backend);
+      const auto cases = compared_with(*placement_.host, workload, large_->compared).cases;
+      family.cases.insert(family.cases.end(), cases.begin(), cases.end());
+    }
+    return tried("cuDNN", family, dtype, backend);
+  }
+
+  // An error here ends the job: the other ranks are waiting inside the collective.
+  void check_collectives() {
+    Communicator& communicator = *placement_.communicator;
+    if (communicator.size() == 1) {
+      add({"collective", "calls", std::string(name_of(DType::fp32)), Verdict::skipped, 0,
+           "there is one rank; start several with mpirun"});
+      return;
+    }
+    for (const DType dtype : kTypes) {
+      for (const KernelFamily& family : collective_families(communicator, dtype)) {
+        add(tried("collective", family, dtype, backend_));
+      }
+    }
+    if (!large_) return;
+    for (const auto& [name, rate] :
+         time_collectives(communicator, backend_, large_->collective_bytes)) {
+      add_speed(name, DType::fp32, Unit::bytes, rate);
+    }
+  }
+
+  const Placement& placement_;
+  Backend& backend_;
+  const std::optional<LargeSizes>& large_;
+  World& world_;
+  const Notify& notify_;
+  RankReport report_;
+  std::map<DType, double> matmul_ceilings_;
+  double copy_ceiling_ = 0;
+};
+
+}  // namespace
+
+LargeSizes large_sizes_for(const Device& device) {
+  constexpr int64_t kMiB = 1 << 20;
+  if (device.is_host()) {
+    return {.timed = {{512, 512}, 9, 3, 64, 1536, 49'152, 64},
+            .copy_bytes = 32 * kMiB,
+            .collective_bytes = 8 * kMiB};
+  }
+  // Heads as in the 124M and 1.5B models, and documents that end inside tiles.
+  return {.compared = {{{1024, 700, 1, 323}, 12, 12, 64, 2048, 50'257, 96},
+                       {{77, 1500, 450}, 12, 2, 128, 1120, 151'936, 32}},
+          .timed = {std::vector<int32_t>(16, 1024), 12, 2, 128, 8960, 151'936, 2048},
+          .matmul_size = 8192,
+          .copy_bytes = 1024 * kMiB,
+          .collective_bytes = 256 * kMiB};
+}
+
+Report selfcheck(const Placement& placement, const std::optional<LargeSizes>& large, World& world,
+                 const Notify& notify) {
+  return gather_report(Selfcheck(placement, large, world, notify).run(), world);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "selfcheck/arrays.h"
+#include "selfcheck/report.h"
+
+// Each kernel as a model's layer calls it: to time, or to compare between two back ends.
+namespace lockstep {
+
+struct LayerSizes {
+  std::vector<int32_t> documents;  // their lengths
+  int64_t heads = 0;
+  int64_t kv_heads = 0;
+  int64_t head_size = 0;
+  int64_t mlp = 0;
+  int64_t vocabulary = 0;
+  int64_t logit_rows = 0;
+
+  int64_t tokens() const;
+  int64_t hidden() const { return heads * head_size; }
+};
+
+struct Call {
+  std::function<void()> run;  // may be repeated
+  Unit unit = Unit::bytes;
+  int64_t amount = 0;  // the least that one run must compute, or read and write
+  std::vector<std::pair<std::string, View>> outputs;
+  // Whether values that are rounded to the arrays' type feed further arithmetic.
+  bool rounds_inside = false;
+};
+
+struct Workload {
+  std::string name;
+  std::function<Call(Arrays&, const LayerSizes&)> prepare;
+  bool fp32_only = false;
+};
+
+std::vector<Workload> attention_workloads();
+// All of them.
+std::vector<Workload> workloads();
+
+}  // namespace lockstep
