@@ -37,7 +37,8 @@ Placement place(const Config& config, World& world, const Notify& notify) {
   // Loops outside the kernels keep to the same share.
   omp_set_num_threads(placement.threads);
   placement.host = make_cpu_backend(placement.threads);
-  placement.backend = gpu ? make_cuda_backend(*gpu) : placement.host;
+  const CudaOptions cuda = {.reproducible = config.train.reproducible, .warn = notify};
+  placement.backend = gpu ? make_cuda_backend(*gpu, cuda) : placement.host;
   Device& device = placement.backend->device();
   placement.communicator =
       gpu ? make_gpu_communicator(world, device) : make_host_communicator(world, device);

@@ -18,9 +18,11 @@ using ::testing::Not;
 // Compute, communication, upload and download each get to run ahead of all the others.
 constexpr const char* kStreamOrders[] = {"0", "3210", "1230", "2130"};
 
-// The keys are those of the emulator's Settings, in capitals.
+// The keys are those of the emulator's Settings, in capitals. Unless they give CUDNN, there is
+// none, and attention runs on our own kernels.
 Launch emulated(int ranks, const Settings& emulator = {}) {
   Launch launch{.ranks = ranks, .binary = LOCKSTEP_EMULATED_BINARY};
+  launch.environment["LOCKSTEP_EMULATOR_CUDNN"] = "missing";
   for (const auto& [name, value] : emulator)
     launch.environment["LOCKSTEP_EMULATOR_" + name] = value;
   return launch;
@@ -210,6 +212,20 @@ TEST_P(EmulatedStage, AStepWaitsOnceAndNeitherAllocatesNorPlans) {
 void expect_said_once(const JobResult& result, int status, const std::string& words) {
   EXPECT_EQ(result.status, status) << result.err;
   EXPECT_EQ(count_occurrences(result.err, words), 1) << result.err;
+}
+
+TEST_F(EmulatedRun, AttentionGoesToCudnnUnlessItFailsItsTrialOrBitsMustRepeat) {
+  const Settings settings = on_gpu(half_precision("bf16"));
+  const RunRecord own = train(settings, emulated(2));
+  const RunRecord by_cudnn = train(settings, emulated(2, {{"CUDNN", ""}}));
+  expect_close(by_cudnn, own, "bf16");
+  EXPECT_NE(by_cudnn.weights_hash(), own.weights_hash());
+
+  const Launch faulty = emulated(2, {{"CUDNN", "base_2"}});
+  const std::string warning = "own attention kernels instead of cuDNN's";
+  expect_said_once(try_train(settings, faulty), 0, warning);
+  EXPECT_THAT(try_train(with(settings, {{"train.reproducible", "true"}}), faulty).err,
+              Not(HasSubstr(warning)));
 }
 
 TEST_F(EmulatedRun, CudaIsRefusedWithTheReason) {
