@@ -47,8 +47,8 @@ class Selfcheck {
     const bool on_gpu = !backend_.device().is_host();
     for (const DType dtype : kTypes) {
       if (on_gpu) check_all("PTX", probe_families(dtype), dtype);
-      check_all("kernel", kernel_families(), dtype);
     }
+    for (const DType dtype : kTypes) check_all("kernel", kernel_families(), dtype);
     if (large_) {
       compare_with_host();
       time_kernels();
