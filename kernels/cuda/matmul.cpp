@@ -14,8 +14,6 @@
 namespace lockstep::cuda {
 namespace {
 
-// What Hopper's kernels want. Older cards use less of it.
-constexpr uint64_t kWorkspaceBytes = 32 << 20;
 constexpr int64_t kScratchAlignment = 256;
 // No kernel gains from more.
 constexpr int64_t kBestAlignment = 16;
@@ -70,10 +68,11 @@ void copy_rows(const View& from, const View& to, cudaStream_t stream) {
 // A plan counts on the alignment that the strides allow. An operand that starts off it gets a place
 // in scratch memory, behind the workspace: another plan would be slower, and give other bits.
 struct Placement {
-  Placement(const LaunchContext& context, const Matmul& args) : aligned(args) {
+  Placement(const LaunchContext& context, const Matmul& args, int64_t workspace_bytes)
+      : aligned(args) {
     const std::array operands{&aligned.a, &aligned.b, &aligned.out, &aligned.bias};
     std::array<int64_t, operands.size()> offsets{};
-    int64_t bytes = kWorkspaceBytes;
+    int64_t bytes = workspace_bytes;
     for (size_t i = 0; i < operands.size(); ++i) {
       const Shape shape(*operands[i]);
       const int64_t needed = operands[i] == &aligned.bias ? kBestAlignment : shape.alignment();
@@ -111,7 +110,7 @@ void store_empty_product(const Matmul& args, cudaStream_t stream) {
 // out' = op(b)' op(a)': its A is our b.
 class Matmuls::Plans {
  public:
-  Plans() {
+  explicit Plans(uint64_t workspace_bytes) : workspace_bytes_(workspace_bytes) {
     cublasLtHandle_t handle = nullptr;
     check(api_.cublasLtCreate(&handle), "start");
     handle_ = {handle, api_.cublasLtDestroy};
@@ -125,7 +124,7 @@ class Matmuls::Plans {
     check(api_.cublasLtMatmul(handle_.get(), plan.operation.get(), &alpha, args.b.data,
                               plan.b.get(), args.a.data, plan.a.get(), &beta, args.out.data,
                               plan.out.get(), args.out.data, plan.out.get(), &plan.algorithm,
-                              workspace, kWorkspaceBytes, stream),
+                              workspace, workspace_bytes_, stream),
           "multiply");
   }
 
@@ -175,7 +174,7 @@ class Matmuls::Plans {
       check(api_.cublasLtMatmulPreferenceSetAttribute(wishes, attribute, &value, sizeof value),
             "describe a search");
     };
-    wish(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kWorkspaceBytes);
+    wish(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, workspace_bytes_);
     // The other schemes round partial sums to the output's type.
     wish(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
     wish(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, problem.b.alignment());
@@ -216,12 +215,16 @@ class Matmuls::Plans {
     fail("cuBLASLt could not {}: {}", action, api_.cublasLtGetStatusString(status));
   }
 
+  uint64_t workspace_bytes_;
   Cublas api_;
   Owned<cublasLtHandle_t> handle_;
   std::map<Problem, Plan> plans_;
 };
 
-Matmuls::Matmuls() : plans_(std::make_unique<Plans>()) {}
+// The workspace has the size that NVIDIA recommends for the card.
+Matmuls::Matmuls(int capability)
+    : workspace_bytes_((capability >= 90 ? 32 : 4) << 20),
+      plans_(std::make_unique<Plans>(workspace_bytes_)) {}
 Matmuls::~Matmuls() = default;
 
 void Matmuls::run(const LaunchContext& context, const Matmul& args) {
@@ -230,7 +233,7 @@ void Matmuls::run(const LaunchContext& context, const Matmul& args) {
     store_empty_product(args, context.stream);
     return;
   }
-  const auto [aligned, workspace] = Placement(context, args);
+  const auto [aligned, workspace] = Placement(context, args, workspace_bytes_);
   copy_rows(args.a, aligned.a, context.stream);
   copy_rows(args.b, aligned.b, context.stream);
   copy_rows(args.bias, aligned.bias, context.stream);

@@ -10,13 +10,15 @@ namespace lockstep::cuda {
 // and strides: nothing is timed, and addresses play no part.
 class Matmuls {
  public:
-  Matmuls();
+  explicit Matmuls(int capability);
   ~Matmuls();
 
   void run(const LaunchContext& context, const Matmul& args);
 
  private:
   class Plans;
+
+  int64_t workspace_bytes_;
   std::unique_ptr<Plans> plans_;
 };
 

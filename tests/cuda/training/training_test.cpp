@@ -31,6 +31,8 @@ class EmulatedRun : public ::testing::Test {
   // Three rounds on two ranks, one of which sits the last one out.
   Settings common() const {
     return {{"train.global_batch", "5"},
+            {"model.num_attention_heads", "1"},
+            {"model.head_dim", "6"},
             {"data.valid", project_.corpus("valid", {text_record(1, 40), text_record(2, 9)})},
             {"eval.every", "2"},
             {"checkpoint.every", "2"}};
@@ -176,9 +178,12 @@ TEST_F(EmulatedRun, AReproducibleRunHasTheSameBitsOnAnyRanks) {
 class EmulatedStage : public EmulatedRun, public ::testing::WithParamInterface<int> {
  protected:
   // Summed over both ranks.
-  std::map<std::string, int64_t> counters_after(int steps) {
+  std::map<std::string, int64_t> counters_after(int steps, int rows = 3) {
     const ScratchFolder reports;
     train(on_gpu({{"train.steps", std::to_string(steps)},
+                  {"model.num_attention_heads", "1"},
+                  {"model.head_dim", "32"},
+                  {"train.global_batch", std::to_string(rows)},
                   {"train.precision", "bf16"},
                   {"parallel.zero_stage", std::to_string(GetParam())}}),
           emulated(2, {{"REPORT", reports.path()}}));
@@ -205,6 +210,10 @@ TEST_P(EmulatedStage, AStepWaitsOnceAndNeitherAllocatesNorPlans) {
   EXPECT_EQ(added("pageable_copies"), 0);
   EXPECT_EQ(added("allocations"), 0);
   EXPECT_EQ(added("matmul_plans"), 0);
+}
+
+TEST_P(EmulatedStage, InALongStepTheHostKeepsNearItsCollectives) {
+  EXPECT_GT(counters_after(1, 16).at("host_waits"), counters_after(1).at("host_waits"));
 }
 
 void expect_said_once(const JobResult& result, int status, const std::string& words) {
