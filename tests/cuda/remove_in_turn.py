@@ -11,8 +11,8 @@ import re
 import subprocess
 import sys
 import tempfile
-from collections import defaultdict
-from functools import cache
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
 from pathlib import Path
 
 BUILD = Path(__file__).resolve().parents[2] / "build" / "tests" / "cuda"
@@ -66,40 +66,42 @@ def label(site: str) -> str:
     return " < ".join(name.split("(")[0].replace("lockstep::", "") for name in names) + f" at {site}"
 
 
-def tests_by_site(kind: str) -> dict[str, list[str]]:
-    program, pattern = TESTS[kind]
-    reached = defaultdict(list)
-    for test in test_names(program, pattern):
-        with tempfile.TemporaryDirectory() as folder:
-            if not run(program, test, REPORT=folder):
-                sys.exit(f"{test} fails with nothing removed")
-            reports = [json.loads(path.read_text()) for path in Path(folder).iterdir()]
-        sites = {site for report in reports for site in report["sites"]}
-        if kind == "barriers":
-            sites = {site for site in sites if ":" in site}
-        else:
-            sites = {shortened(site) for site in sites if ":" not in site}
-        for site in sites:
-            reached[site].append(test)
-    return reached
+def sites_of(kind: str, test: str) -> set[str]:
+    with tempfile.TemporaryDirectory() as folder:
+        if not run(TESTS[kind][0], test, REPORT=folder):
+            sys.exit(f"{test} fails with nothing removed")
+        reports = [json.loads(path.read_text()) for path in Path(folder).iterdir()]
+    sites = {site for report in reports for site in report["sites"]}
+    if kind == "barriers":
+        return {site for site in sites if ":" in site}
+    return {shortened(site) for site in sites if ":" not in site}
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("kind", choices=TESTS)
     parser.add_argument("--only", default="", help="a regular expression for the sites to try")
+    parser.add_argument("--tests", help="a GoogleTest filter for the tests to run")
+    parser.add_argument("--jobs", type=int, default=os.cpu_count())
     arguments = parser.parse_args()
-    program = TESTS[arguments.kind][0]
-    tried = missed = 0
-    for site, tests in sorted(tests_by_site(arguments.kind).items()):
-        if not re.search(arguments.only, label(site)):
-            continue
-        witness = next((test for test in tests if not run(program, test, IGNORE=site)), None)
-        tried += 1
-        missed += witness is None
-        print(label(site), "->", witness or "NO TEST FAILS", flush=True)
-    print(f"{tried} {arguments.kind} removed, {tried - missed} made a test fail")
-    return 1 if missed else 0
+    program, usual_tests = TESTS[arguments.kind]
+    # The quicker ones are listed last.
+    tests = test_names(program, arguments.tests or usual_tests)[::-1]
+
+    def is_missed(site: str) -> bool:
+        reaching = (test for test in tests if site in reached[test])
+        witness = next((test for test in reaching if not run(program, test, IGNORE=site)), None)
+        print(f"{label(site)} -> {witness or 'NO TEST FAILS'}", flush=True)
+        return witness is not None
+
+    with ThreadPoolExecutor(arguments.jobs) as pool:
+        reached = dict(zip(tests, pool.map(partial(sites_of, arguments.kind), tests), strict=True))
+        every_site = {site for sites in reached.values() for site in sites}
+        chosen = [site for site in sorted(every_site) if re.search(arguments.only, label(site))]
+        print(f"{len(chosen)} sites:", *map(label, chosen), sep="\n  ", flush=True)
+        missed = sum(pool.map(is_missed, chosen))
+    print(f"{len(chosen)} {arguments.kind} removed, {missed} made a test fail")
+    return 0 if missed == len(chosen) else 1
 
 
 if __name__ == "__main__":

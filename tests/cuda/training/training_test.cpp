@@ -215,7 +215,10 @@ TEST_P(EmulatedStage, AStepWaitsOnceAndNeitherAllocatesNorPlans) {
 }
 
 TEST_P(EmulatedStage, InALongStepTheHostKeepsNearItsCollectives) {
-  EXPECT_GT(counters_after(1, 16).at("host_waits"), counters_after(1).at("host_waits"));
+  // Stage 0 has no collective before the end of a step, so there is nothing to keep near.
+  const bool waits_more =
+      counters_after(1, 16).at("host_waits") > counters_after(1).at("host_waits");
+  EXPECT_EQ(waits_more, GetParam() > 0);
 }
 
 void expect_said_once(const JobResult& result, int status, const std::string& words) {
