@@ -89,9 +89,13 @@ class Selfcheck {
     } catch (const std::exception& error) {
       add({group, name, std::string(name_of(dtype)), Verdict::failed, 0, error.what()});
     }
+    world_.heartbeat();
+  }
+
+  // Large arrays seldom come in the same size twice.
+  void free_memory() {
     backend_.allocator().trim();
     placement_.host->allocator().trim();
-    world_.heartbeat();
   }
 
   void check_all(const std::string& group, const std::vector<KernelFamily>& families, DType dtype) {
@@ -106,6 +110,7 @@ class Selfcheck {
       for (const Workload& workload : workloads()) {
         if (workload.fp32_only && dtype != DType::fp32) continue;
         check_all("large", {compared_with(*placement_.host, workload, large_->compared)}, dtype);
+        free_memory();
       }
     }
   }
@@ -121,6 +126,7 @@ class Selfcheck {
       const Call call = workload.prepare(arrays, large_->timed);
       add_speed(name, dtype, call.unit, rate_of(call, backend.device()));
     });
+    free_memory();
   }
 
   void time_kernels() {

@@ -1,0 +1,46 @@
+#include <gtest/gtest.h>
+
+#include <filesystem>
+#include <map>
+
+#include "launch/config/load_config.h"
+#include "model/parameters.h"
+
+namespace lockstep {
+namespace {
+
+// Counted by hand from the shapes. The last is Llama-3-8B's own; the second is Qwen2.5-1.5B's less
+// its 57,344 biases.
+const std::map<std::string, int64_t> kParameters = {
+    {"gpt2-124m", 123'587'328}, {"qwen2.5-1.5b", 1'543'656'960}, {"llama3-8b", 8'030'261'248}};
+
+Config load(const std::string& model, int gpus) {
+  const std::string name = model + "-" + std::to_string(gpus) + "gpu.yaml";
+  return load_config(std::filesystem::path(LOCKSTEP_SOURCE_DIR) / "configs" / name);
+}
+
+TEST(GpuConfigs, HaveTheirModelsParameters) {
+  for (const auto& [model, parameters] : kParameters) {
+    for (const int gpus : {1, 8}) {
+      const Config config = load(model, gpus);
+      EXPECT_EQ(parameter_count(config.model.shape), parameters) << model;
+      EXPECT_EQ(config.run.device, DeviceKind::cuda) << model;
+      EXPECT_EQ(config.train.global_batch % (gpus * config.train.micro_batch), 0) << model;
+    }
+  }
+}
+
+// So a run may move from one GPU to eight.
+TEST(GpuConfigs, DifferOnlyInLayout) {
+  for (const auto& [model, parameters] : kParameters) {
+    const Config eight = load(model, 8);
+    for (const auto& [key, value] : load(model, 1).values) {
+      const bool is_layout = key == "run.dir" || key == "train.micro_batch" ||
+                             key.starts_with("train.recompute") || key.starts_with("parallel.");
+      EXPECT_TRUE(is_layout || eight.values.at(key) == value) << model << ": " << key;
+    }
+  }
+}
+
+}  // namespace
+}  // namespace lockstep

@@ -1,0 +1,119 @@
+#include <gmock/gmock.h>
+
+#include "tests/end_to_end/harness/job.h"
+#include "tests/selfcheck/reports.h"
+#include "tests/selfcheck/wrong_kernels.h"
+
+namespace lockstep::testing {
+namespace {
+
+using ::testing::ContainsRegex;
+using ::testing::HasSubstr;
+using ::testing::Not;
+using ::testing::UnorderedElementsAre;
+
+// The first of three ranks, over a network that delivers nothing.
+class DeafCommunicator final : public Communicator {
+ public:
+  int rank() const override { return 0; }
+  int size() const override { return 3; }
+  TransferPtr all_gather(const Tensor&, const EventPtr&) override { return nothing(); }
+  TransferPtr all_to_all(const Tensor&, const Tensor&, int, const EventPtr&) override {
+    return nothing();
+  }
+  TransferPtr reduce_scatter(const Tensor&, const EventPtr&) override { return nothing(); }
+  bool prefers_reduce_scatter() const override { return true; }
+  TransferPtr all_reduce(const Tensor&, const EventPtr&) override { return nothing(); }
+  void progress() override {}
+  void block_host(const EventPtr&) override {}
+
+ private:
+  struct Nothing final : Transfer {
+    void finish() override {}
+  };
+  static TransferPtr nothing() { return std::make_unique<Nothing>(); }
+};
+
+class Selfcheck : public ::testing::Test {
+ protected:
+  Report run(const std::optional<LargeSizes>& large) {
+    return selfcheck(placement_, large, *world_, [&](std::string_view line) { said_ += line; });
+  }
+
+  std::unique_ptr<World> world_ = make_single_world();
+  Placement placement_ = placement_on(DeviceKind::cpu, *world_);
+  std::string said_;
+};
+
+TEST_F(Selfcheck, NamesTheWrongKernelsAndNoOthers) {
+  const std::shared_ptr<Device> device(placement_.host, &placement_.host->device());
+  placement_.backend = std::make_shared<Backend>(device, std::make_unique<WrongKernels>());
+  const Report report = run(tiny_sizes());
+
+  EXPECT_FALSE(passed(report));
+  EXPECT_THAT(
+      titles_with(Verdict::failed, report),
+      UnorderedElementsAre("kernel rope in fp32", "kernel rope in bf16", "kernel rope in fp16",
+                           "large rope in fp32", "large rope in bf16", "large rope in fp16",
+                           "large swiglu forward in fp32", "large swiglu forward in bf16",
+                           "large swiglu forward in fp16", "kernel adamw in fp16",
+                           "large adamw in fp16", "timing adamw in fp16"));
+  EXPECT_THAT(said_, HasSubstr("rank 0: kernel adamw in fp16 failed: an illegal instruction"));
+  EXPECT_THAT(report_as_text(report), HasSubstr("FAILED kernel rope in bf16 on rank 0: rope on"));
+  EXPECT_THAT(report_as_json(report), HasSubstr("\"passed\":false"));
+}
+
+TEST_F(Selfcheck, NamesCollectivesThatDeliverNothing) {
+  placement_.communicator = std::make_unique<DeafCommunicator>();
+  EXPECT_THAT(
+      titles_with(Verdict::failed, run({})),
+      UnorderedElementsAre("collective all_gather in fp32", "collective all_gather in bf16",
+                           "collective all_gather in fp16", "collective all_to_all in fp32",
+                           "collective reduce_scatter in fp32", "collective all_reduce in fp32"));
+}
+
+TEST(SelfcheckReport, ShowsTheWorstRank) {
+  const auto rank = [](Verdict verdict, double rate) {
+    return RankReport{.checks = {{"kernel", "rope", "bf16", verdict, 0, "why"}},
+                      .speeds = {{"rope", "bf16", Unit::bytes, rate, 8e9}}};
+  };
+  const Report report = {rank(Verdict::passed, 4e9), rank(Verdict::failed, 6e9),
+                         rank(Verdict::passed, 2e9)};
+  EXPECT_FALSE(passed(report));
+  const std::string text = report_as_text(report);
+  EXPECT_THAT(text, HasSubstr("FAILED kernel rope in bf16 on rank 1: why"));
+  EXPECT_THAT(text, ContainsRegex("2 GB/s +25%"));
+  EXPECT_THAT(text, HasSubstr("0 passed, 1 failed, 0 skipped"));
+}
+
+TEST(SelfcheckCommand, PassesAndTimesOnOneRank) {
+  const JobResult result = run_lockstep({"selfcheck", "--device", "cpu"});
+  EXPECT_EQ(result.status, 0) << result.out << result.err;
+  EXPECT_THAT(result.out, ContainsRegex("kernel attention( +ok [0-9.]+){3}\n"));
+  EXPECT_THAT(result.out, ContainsRegex("attention backward( +[0-9.e-]+ TFLOP/s +[0-9]+%){3}\n"));
+  EXPECT_THAT(result.out, HasSubstr("36 passed, 0 failed, 1 skipped"));
+}
+
+TEST(SelfcheckCommand, PassesOnThreeRanks) {
+  const JobResult result =
+      run_lockstep({"selfcheck", "--device", "cpu", "--quick", "--json"}, {.ranks = 3});
+  EXPECT_EQ(result.status, 0) << result.out << result.err;
+  EXPECT_EQ(count_occurrences(result.out, "\"passed\":true"), 1);
+  EXPECT_EQ(count_occurrences(result.out, "\"name\":\"all_to_all\",\"verdict\":\"passed\""), 3);
+  EXPECT_THAT(result.out, Not(HasSubstr("skipped")));
+}
+
+TEST(SelfcheckCommand, SaysWhyItCannotUseADevice) {
+  const Launch no_gpu{.environment = {{"CUDA_VISIBLE_DEVICES", "-1"}}};
+  const JobResult refused = run_lockstep({"selfcheck", "--device", "cuda"}, no_gpu);
+  EXPECT_EQ(refused.status, 2);
+  EXPECT_THAT(refused.err, ContainsRegex("--device is cuda, but .*(driver|GPU|CUDA)"));
+  EXPECT_THAT(run_lockstep({"selfcheck", "--quick"}, no_gpu).err,
+              HasSubstr("checking the CPU, because "));
+  const JobResult unknown = run_lockstep({"selfcheck", "--device", "tpu"});
+  EXPECT_EQ(unknown.status, 2);
+  EXPECT_THAT(unknown.err, HasSubstr("auto, cpu or cuda, not \"tpu\""));
+}
+
+}  // namespace
+}  // namespace lockstep::testing
