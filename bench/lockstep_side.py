@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import asdict
+from pathlib import Path
 
 from bench.workloads import Workload
 from scripts.jobs import (
@@ -19,13 +20,8 @@ def threads_a_rank(ranks: int) -> int:
     return max(1, len(os.sched_getaffinity(0)) // ranks)
 
 
-def train_workload(
-    workload: Workload,
-    timed_steps: int,
-    settings: Settings,
-    ranks: int = 1,
-    environment: Environment | None = None,
-) -> Run:
+def write_project(folder: Path, workload: Workload, timed_steps: int, ranks: int) -> Path:
+    """Writes the rows and a config, and returns the config's path."""
     batches = workload.batches(timed_steps)
     config = {
         "run": {"threads": threads_a_rank(ranks)},
@@ -40,10 +36,21 @@ def train_workload(
         "optim": {"lr": 1e-4, "schedule": "constant", "loss_scale": {"initial": 1024}},
     }
     records = [{"input_ids": ids} for batch in batches for row in batch for ids in row]
+    write_json_lines(folder / "rows.jsonl", records)
+    write_json(folder / "config.yaml", config)
+    return folder / "config.yaml"
+
+
+def train_workload(
+    workload: Workload,
+    timed_steps: int,
+    settings: Settings,
+    ranks: int = 1,
+    environment: Environment | None = None,
+) -> Run:
     with scratch_folder() as folder:
-        write_json_lines(folder / "rows.jsonl", records)
-        write_json(folder / "config.yaml", config)
-        run = train(folder / "config.yaml", folder / "run", settings, ranks, environment)
+        config = write_project(folder, workload, timed_steps, ranks)
+        run = train(config, folder / "run", settings, ranks, environment)
     if any(run.column("skipped")):
         raise SystemExit(f"a step was skipped with {settings}, so its time means nothing")
     return run

@@ -16,5 +16,12 @@ case "${1:-}" in
     install_packages python demo
     run_python python3 bench.precision "${@:2}"
     ;;
+  gpu)
+    install_packages python
+    # Without nvcc and NCCL's header there is no such target, and the report says so.
+    if [[ -d $root/build/tests/cuda/suite ]]; then build gpu_kernels_tests; fi
+    # Only the user's own PyTorch is sure to suit their driver.
+    PYTHONPATH=$root${PYTHONPATH:+:$PYTHONPATH} exec "${LOCKSTEP_PYTHON:-python3}" -m bench.gpu "${@:2}"
+    ;;
   *) run_with_torch bench.speed "$@" ;;
 esac

@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
+IS_BUNDLE = (ROOT / "libexec").is_dir()
+LOCKSTEP = ROOT / ("bin" if IS_BUNDLE else "build") / "lockstep"
 
 Settings = Mapping[str, object]
 Environment = Mapping[str, str]
@@ -63,6 +65,13 @@ def execute(command: Sequence[str], ranks: int, environment: Environment | None 
         return Finished(output.read(), usage.ru_maxrss * 1024)
 
 
+def train_command(config: Path, folder: Path, settings: Settings) -> list[str]:
+    command = [str(LOCKSTEP), "train", str(config)]
+    for key, value in {"run.dir": str(folder), "run.device": "cpu", **settings}.items():
+        command += ["--set", f"{key}={json.dumps(value, ensure_ascii=False)}"]
+    return command
+
+
 def train(
     config: Path,
     folder: Path,
@@ -70,10 +79,7 @@ def train(
     ranks: int = 1,
     environment: Environment | None = None,
 ) -> Run:
-    command = [str(ROOT / "build" / "lockstep"), "train", str(config)]
-    for key, value in {"run.dir": str(folder), "run.device": "cpu", **settings}.items():
-        command += ["--set", f"{key}={json.dumps(value, ensure_ascii=False)}"]
-    finished = execute(command, ranks, environment)
+    finished = execute(train_command(config, folder, settings), ranks, environment)
     return Run(
         [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()],
         json.loads((folder / "summary.json").read_text()),
