@@ -1,0 +1,13 @@
+#!/bin/sh
+# Runs selfcheck, the kernel tests and the benchmark, and writes one report. See --help.
+set -eu
+
+self=$(readlink -f "$0")
+root=${self%/*}
+python=${LOCKSTEP_PYTHON:-python3}
+if ! "$python" -c 'import sys; sys.exit(sys.version_info < (3, 10))' 2>/dev/null; then
+  printf 'check: %s is not Python 3.10 or later; name one in LOCKSTEP_PYTHON.\n' "$python" >&2
+  echo 'These need no Python: bin/lockstep selfcheck, bin/gpu_kernels_tests' >&2
+  exit 1
+fi
+PYTHONPATH=$root${PYTHONPATH:+:$PYTHONPATH} exec "$python" -m bench.gpu "$@"
