@@ -47,6 +47,17 @@ TEST_F(CudaBackend, AnEventMayBeDroppedAndReusedWhileAStreamWaitsForIt) {
   EXPECT_THAT(download(target), ElementsAre(5));
 }
 
+// For pageable memory the driver itself waits.
+TEST_F(CudaBackend, BlockingCopiesAlsoWaitForPinnedMemory) {
+  const Tensor pinned = allocator_.empty(DType::fp32, 1, 1, Place::host);
+  const Tensor on_device = upload<float>({0});
+  *pinned.as<float>() = 3;
+  upload_now(device_, pinned.data, on_device);
+  *pinned.as<float>() = 4;
+  download_now(device_, on_device, pinned.data);
+  EXPECT_EQ(*pinned.as<float>(), 3);
+}
+
 TEST(PeakRates, KnowCardsByTheNamesThatCudaGives) {
   const auto tflops = [](const char* name, DType dtype = DType::bf16) {
     return cuda::peak_rate_of(name, dtype).flops_per_second / 1e12;

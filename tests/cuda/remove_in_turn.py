@@ -19,7 +19,7 @@ BUILD = Path(__file__).resolve().parents[2] / "build" / "tests" / "cuda"
 EMULATED = BUILD / "training" / "lockstep_emulated"
 TESTS = {
     "barriers": (BUILD / "suite" / "emulated_kernels_tests", "*"),
-    "waits": (BUILD / "training" / "cuda_training_tests", "*Matches*:*Moves*:*Reproducible*"),
+    "waits": (BUILD / "training" / "cuda_training_tests", "*Matches*:*Resumes*:*Reproducible*"),
 }
 # These only pass a wait on: its site is the first caller that is none of them.
 RELAYS = re.compile(

@@ -5,6 +5,7 @@
 #include <csignal>
 #include <fstream>
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "tests/end_to_end/harness/tiny_project.h"
 
@@ -158,6 +159,21 @@ TEST_P(EmulatedLayout, MatchesTheCpuWithTheSameBitsInEveryStreamOrder) {
     expect_matches(runs.front(), train(settings));
   } else {
     expect_close(runs.front(), train(settings), layout.precision);
+  }
+}
+
+TEST_F(EmulatedRun, ACheckpointWrittenInTheBackgroundResumesToTheSameBits) {
+  const Settings settings = on_gpu(common());
+  for (const std::string order : {kStreamOrders[0], kStreamOrders[1]}) {
+    const Launch launch = emulated(1, {{"STREAMS", order}});
+    const RunRecord run = project_.train(order, settings, launch);
+    const std::string hash = run.weights_hash();
+    const std::filesystem::directory_iterator saved(run.folder() / "checkpoints");
+    std::filesystem::remove_all(*std::set(begin(saved), end(saved)).rbegin());
+    std::filesystem::remove(run.folder() / "summary.json");
+    project_.train(order, settings, launch);
+    EXPECT_THAT(run.event_steps("resume"), ::testing::ElementsAre(2));
+    EXPECT_EQ(run.weights_hash(), hash) << order;
   }
 }
 
