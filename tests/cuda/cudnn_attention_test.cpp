@@ -1,7 +1,7 @@
 // The layouts given to cuDNN, and the choice between it and our kernels, against its stand-in.
 #include "kernels/cuda/packed_layout.h"
+#include "selfcheck/cases/cases.h"
 #include "tests/cuda/emulated_gpu.h"
-#include "tests/kernels/cases/cases.h"
 
 namespace lockstep {
 namespace {

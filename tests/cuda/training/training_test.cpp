@@ -5,7 +5,6 @@
 #include <csignal>
 #include <fstream>
 #include <nlohmann/json.hpp>
-#include <set>
 
 #include "tests/end_to_end/harness/tiny_project.h"
 
@@ -168,8 +167,7 @@ TEST_F(EmulatedRun, ACheckpointWrittenInTheBackgroundResumesToTheSameBits) {
     const Launch launch = emulated(1, {{"STREAMS", order}});
     const RunRecord run = project_.train(order, settings, launch);
     const std::string hash = run.weights_hash();
-    const std::filesystem::directory_iterator saved(run.folder() / "checkpoints");
-    std::filesystem::remove_all(*std::set(begin(saved), end(saved)).rbegin());
+    std::filesystem::remove_all(run.folder() / "checkpoints/step-3");
     std::filesystem::remove(run.folder() / "summary.json");
     project_.train(order, settings, launch);
     EXPECT_THAT(run.event_steps("resume"), ::testing::ElementsAre(2));
