@@ -22,7 +22,8 @@ set(CUDNN_FRONTEND_INCLUDE_DIR "" CACHE PATH
     "The include folder of cudnn-frontend ${cudnn_frontend_version}; fetched with pip if empty")
 set(frontend ${CUDNN_FRONTEND_INCLUDE_DIR})
 if(NOT frontend)
-  set(frontend ${PROJECT_BINARY_DIR}/cudnn-frontend-${cudnn_frontend_version})
+  # The headers find each other through a folder of this name.
+  set(frontend ${PROJECT_BINARY_DIR}/cudnn-frontend-${cudnn_frontend_version}/include)
   # The headers are the same in every platform's wheel.
   lockstep_fetch_from_wheel(nvidia-cudnn-frontend==${cudnn_frontend_version}
     7bdae232a3071501012611fab14aae34dd16983205e56d3c1641317910fdd385 include ${frontend})

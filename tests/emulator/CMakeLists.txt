@@ -16,8 +16,6 @@ foreach(name lockstep_emulator lockstep_emulator_sanitized)
                         ${CMAKE_DL_LIBS})
   target_compile_definitions(${name} PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
   target_compile_options(${name} PRIVATE -fno-strict-aliasing -fopenmp-simd)
-  # So that building it does not wait for nvcc.
-  set_target_properties(${name} PROPERTIES LOCKSTEP_GPU lockstep_cuda_headers)
 endforeach()
 
 set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)

@@ -1,7 +1,6 @@
 add_library(lockstep_cuda_suite OBJECT tested_backend.cpp tile_tests.cpp)
 target_compile_options(lockstep_cuda_suite PRIVATE -O0)
 target_link_libraries(lockstep_cuda_suite PUBLIC lockstep_cuda GTest::gmock)
-set_target_properties(lockstep_cuda_suite PROPERTIES LOCKSTEP_GPU lockstep_cuda_headers)
 
 # The kernel suite, as the program NAME_kernels_tests with GPU in its LOCKSTEP_GPU property.
 function(add_kernel_suite name gpu)
