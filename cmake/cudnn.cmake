@@ -22,7 +22,7 @@ set(CUDNN_FRONTEND_INCLUDE_DIR "" CACHE PATH
     "The include folder of cudnn-frontend ${cudnn_frontend_version}; fetched with pip if empty")
 set(frontend ${CUDNN_FRONTEND_INCLUDE_DIR})
 if(NOT frontend)
-  # The headers find each other through a folder of this name.
+  # One of its headers reaches another through "../include".
   set(frontend ${PROJECT_BINARY_DIR}/cudnn-frontend-${cudnn_frontend_version}/include)
   # The headers are the same in every platform's wheel.
   lockstep_fetch_from_wheel(nvidia-cudnn-frontend==${cudnn_frontend_version}
