@@ -22,7 +22,7 @@ struct AttentionShape {
   float scale = 1;
   int64_t window = 0;
 
-  auto operator<=>(const AttentionShape&) const = default;
+  auto operator<=>(const AttentionShape&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 AttentionShape shape_of(const Attention& args);
@@ -60,7 +60,7 @@ struct PackedLayout {
   // From one operand's table of offsets to the next, which keeps each aligned.
   int64_t table_pitch() const { return documents + 2; }
 
-  auto operator<=>(const PackedLayout&) const = default;
+  auto operator<=>(const PackedLayout&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 PackedLayout packed_layout(const Attention& args, int capability);

@@ -46,7 +46,9 @@ class AttentionGraph {
  public:
   AttentionGraph(const PackedLayout& layout, Pass pass) : layout_(layout) {
     const bool bf16 = layout.shape.dtype == DType::bf16;
-    graph_.set_io_data_type(bf16 ? fe::DataType_t::BFLOAT16 : fe::DataType_t::HALF)
+    // Nodes copy these settings when they are added.
+    graph_.set_sm_version(layout.capability)
+        .set_io_data_type(bf16 ? fe::DataType_t::BFLOAT16 : fe::DataType_t::HALF)
         .set_intermediate_data_type(fe::DataType_t::FLOAT)
         .set_compute_data_type(fe::DataType_t::FLOAT);
     if (pass == Pass::forward) {
@@ -184,7 +186,7 @@ std::unique_ptr<Cudnn> load_cudnn(cudaStream_t stream) {
 void validate_cudnn_graph(const PackedLayout& layout, Pass pass) {
   open_libraries();
   AttentionGraph attention(layout, pass);
-  check(attention.graph().set_sm_version(layout.capability).validate(), "validate attention");
+  check(attention.graph().validate(), "validate attention");
 }
 
 }  // namespace lockstep::cuda
