@@ -3,6 +3,7 @@
 #include <nvtx3/nvToolsExt.h>
 
 #include <cstring>
+#include <exception>
 #include <utility>
 #include <vector>
 
@@ -112,8 +113,10 @@ void* CudaDevice::allocate(int64_t bytes, Place place) {
   return memory;
 }
 
-// These fail only after an earlier failure, which has been reported.
+// These calls fail only after an earlier failure, which has been reported.
 void CudaDevice::release(void* memory, int64_t /*bytes*/, Place place) noexcept {
+  // Freeing waits for every stream, and in a job that is failing one may be stuck in a collective.
+  if (std::uncaught_exceptions() > 0) return;
   if (place == Place::device) {
     cudaFree(memory);
   } else {

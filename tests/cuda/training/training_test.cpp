@@ -162,7 +162,8 @@ TEST_P(EmulatedLayout, MatchesTheCpuWithTheSameBitsInEveryStreamOrder) {
 }
 
 TEST_F(EmulatedRun, ACheckpointWrittenInTheBackgroundResumesToTheSameBits) {
-  const Settings settings = on_gpu(common());
+  // Validation would wait for the update before the save has to.
+  const Settings settings = with(on_gpu(common()), {{"eval.every", "0"}});
   for (const std::string order : {kStreamOrders[0], kStreamOrders[1]}) {
     const Launch launch = emulated(1, {{"STREAMS", order}});
     const RunRecord run = project_.train(order, settings, launch);
@@ -286,9 +287,12 @@ TEST_F(EmulatedRun, OutOfMemoryNamesTheSettingsThatHelp) {
   EXPECT_THAT(result.err, HasSubstr("train.recompute"));
 }
 
+// By then a checkpoint holds pinned memory, and freeing that would wait for the stuck stream.
 TEST_F(EmulatedRun, AnAsynchronousNcclErrorEndsTheJob) {
-  expect_said_once(try_train(on_gpu({}), emulated(2, {{"NCCL_FAILS_AT", "15"}})), 1,
+  const Settings settings = with(on_gpu(common()), {{"checkpoint.every", "1"}});
+  expect_said_once(project_.try_train("run", settings, emulated(2, {{"NCCL_FAILS_AT", "30"}})), 1,
                    "NCCL failed on rank 1");
+  EXPECT_EQ(project_.record("run").steps_logged(), 1);
 }
 
 TEST_F(EmulatedRun, ASilentRankIsNamedAfterTheTimeout) {
