@@ -62,6 +62,7 @@ TEST_F(Hub, OnlyAnEmptyFolderOrOurOwnModelIsReplaced) {
   scratch.write("notes/config.json", "mine");
   expect_refused([&] { write_waves(scratch / "notes"); }, {"notes", "left as it is"});
   expect_refused([&] { write_waves(scratch / "notes/config.json"); }, {"is a file"});
+  expect_refused([&] { write_waves("."); }, {"working directory"});
   EXPECT_EQ(contents_of(scratch / "notes/config.json"), "mine");
 
   fs::create_directory(model);
@@ -75,6 +76,15 @@ TEST_F(Hub, OnlyAnEmptyFolderOrOurOwnModelIsReplaced) {
   downloaded.header["__metadata__"].erase("writer");
   store(downloaded.bytes());
   expect_refused([&] { write_waves(model); }, {"left as it is"});
+}
+
+TEST_F(Hub, AddedFilesSurviveAWriterKilledBetweenItsRenames) {
+  write_waves(model);
+  scratch.write(model / "notes.txt", "mine");
+  std::filesystem::create_directory(scratch / ".model.partial");
+  std::filesystem::rename(model, scratch / ".model.partial/earlier");
+  write_waves(model);
+  EXPECT_TRUE(std::filesystem::exists(model / "notes.txt"));
 }
 
 TEST_F(Hub, AFailedWriteLeavesTheEarlierModelAndNothingElse) {

@@ -19,12 +19,14 @@ namespace lockstep {
 // Every method is collective, and `manifest` comes without its shards.
 class Saver {
  public:
-  Saver(RunFolder& folder, const CheckpointOptions& options, World& world, Device& device,
+  Saver(RunFolder& folder, const Config& config, World& world, Device& device,
         const StatePieces& pieces);
   ~Saver();
   Saver(const Saver&) = delete;
   Saver& operator=(const Saver&) = delete;
 
+  // Takes the memory for background saves ahead of the first, so that a lack of it shows early.
+  void reserve_staging();
   // Returns once the pieces are copied; the files are made on other threads.
   void save_in_background(Manifest manifest);
   // Needs no copy of the state.
@@ -35,7 +37,8 @@ class Saver {
   // Waits until no save is under way.
   void finish();
 
-  double last_seconds() const { return last_seconds_; }
+  // What ending a save under way and making one more would take, going by the last.
+  double seconds_to_save() const { return last_seconds_ * (writing_.valid() ? 2 : 1); }
 
  private:
   struct Written {
@@ -48,10 +51,13 @@ class Saver {
   Written write(const BlockSource& blocks) const;
   void agree_and_commit();
   void report_commit();
-  [[noreturn]] void give_up(const std::exception& cause) const;
+  template <typename T>
+  void await(const std::future<T>& work);
+  void on_all_or_give_up(const std::function<void()>& work) const;
 
   RunFolder& folder_;
   CheckpointOptions options_;
+  double timeout_seconds_;
   World& world_;
   Device& device_;
   Catalog catalog_;
@@ -68,6 +74,7 @@ class Saver {
   std::atomic<bool> advanced_ = false;
   std::atomic<bool> cancelled_ = false;
   // Last, so that their threads end before what they use does.
+  std::future<void> touching_;
   std::future<Written> writing_;
   std::future<void> committing_;
 };
