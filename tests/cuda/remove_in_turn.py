@@ -31,7 +31,9 @@ RELAYS = re.compile(
 def run(program: Path, pattern: str, **emulator: str) -> bool:
     environment = os.environ | {f"LOCKSTEP_EMULATOR_{k}": v for k, v in emulator.items()}
     command = [str(program), f"--gtest_filter={pattern}", "--gtest_break_on_failure"]
-    return subprocess.run(command, env=environment, capture_output=True, check=False).returncode == 0
+    return (
+        subprocess.run(command, env=environment, capture_output=True, check=False).returncode == 0
+    )
 
 
 def test_names(program: Path, pattern: str) -> list[str]:
@@ -62,8 +64,12 @@ def shortened(calls: str) -> str:
 def label(site: str) -> str:
     if ":" in site:
         return site
-    names = [function_at(frame).replace("(anonymous namespace)::", "") for frame in site.split("/")[:-1]]
-    return " < ".join(name.split("(")[0].replace("lockstep::", "") for name in names) + f" at {site}"
+    names = [
+        function_at(frame).replace("(anonymous namespace)::", "") for frame in site.split("/")[:-1]
+    ]
+    return (
+        " < ".join(name.split("(")[0].replace("lockstep::", "") for name in names) + f" at {site}"
+    )
 
 
 def sites_of(kind: str, test: str) -> set[str]:

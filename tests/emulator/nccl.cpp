@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <exception>
 #include <list>
 #include <memory>
 #include <string>
@@ -174,7 +175,11 @@ ncclResult_t init(ncclComm_t* handle, int size, ncclUniqueId id, int rank, ncclC
 }
 
 ncclResult_t abort_comm(ncclComm_t handle) {
-  comm_of(handle).aborted = true;
+  Comm& comm = comm_of(handle);
+  if (!comm.in_flight.empty() && std::uncaught_exceptions() == 0) {
+    fault("a job that is not failing abandoned a collective, which other ranks may be in");
+  }
+  comm.aborted = true;
   return ncclSuccess;
 }
 
