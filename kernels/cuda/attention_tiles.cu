@@ -3,7 +3,7 @@
 namespace lockstep::cuda {
 namespace {
 
-constexpr int kBuckets = kBlock;
+constexpr int kBuckets = 64;
 
 // Calls visit(tile) on this thread's share of all tiles: a few lanes take each document.
 template <typename Visit>
@@ -27,7 +27,8 @@ __global__ void __launch_bounds__(kBlock)
     plan_tiles_kernel(const View offsets, int tile_rows, int bucket_levels, const TilePlan plan) {
   __shared__ int counts[kBuckets];
   __shared__ int next_slots[kBuckets];
-  counts[threadIdx.x] = 0;
+  const bool owns_bucket = thread_in_block() < kBuckets;
+  if (owns_bucket) counts[threadIdx.x] = 0;
   __syncthreads();
   visit_tiles(offsets, tile_rows,
               [&](const Tile& tile) { atomicAdd(&counts[tile.level / bucket_levels], 1); });
@@ -38,7 +39,7 @@ __global__ void __launch_bounds__(kBlock)
     total += counts[bucket];
     if (bucket > thread_in_block()) heavier += counts[bucket];
   }
-  next_slots[threadIdx.x] = heavier;
+  if (owns_bucket) next_slots[threadIdx.x] = heavier;
   __syncthreads();
   visit_tiles(offsets, tile_rows, [&](const Tile& tile) {
     plan.tiles[atomicAdd(&next_slots[tile.level / bucket_levels], 1)] = tile;

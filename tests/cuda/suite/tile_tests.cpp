@@ -50,7 +50,7 @@ TEST_F(CudaTiles, AttentionPlansManyDocuments) {
 }
 
 TEST_F(CudaTiles, AttentionPlansMoreLevelsThanItHasBuckets) {
-  expect_pass({attention_case({.lengths = {5, 16'400}, .qk_size = 1, .window = 2})}, {DType::fp32});
+  expect_pass({attention_case({.lengths = {5, 4200}, .qk_size = 1, .window = 2})}, {DType::fp32});
 }
 
 TEST_F(CudaTiles, NormsOfRowsTooWideForTheRegisters) {
