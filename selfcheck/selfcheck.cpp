@@ -18,13 +18,6 @@ namespace {
 constexpr DType kTypes[] = {DType::fp32, DType::bf16, DType::fp16};
 constexpr DType kHalfTypes[] = {DType::bf16, DType::fp16};
 
-// Shapes that the back end gives to cuDNN on every card.
-KernelFamily cudnn_cases() {
-  return {"attention",
-          {attention_case({.lengths = {140, 1, 30}, .heads = 2, .gap = 128}),
-           attention_case({.lengths = {33, 70}, .heads = 2, .kv_heads = 2, .qk_size = 128})}};
-}
-
 // Training is as right without cuDNN, so only a cuDNN that runs can fail.
 bool means_cudnn_is_unavailable(std::string_view warning) {
   const auto phrases = {"cannot load", "has no cuDNN", "could not plan"};
@@ -169,7 +162,8 @@ class Selfcheck {
   }
 
   Check tried_cudnn(Backend& backend, DType dtype) {
-    KernelFamily family = cudnn_cases();
+    // Only one small case, as cuDNN compiles kernels for every shape.
+    KernelFamily family{"attention", {attention_case({.lengths = {140, 1, 30}, .heads = 2})}};
     for (const Workload& workload : large_ ? attention_workloads() : std::vector<Workload>()) {
       time(workload.name + ", cuDNN", workload, dtype, backend);
       const auto cases = compared_with(*placement_.host, workload, large_->compared).cases;

@@ -17,7 +17,7 @@ from scripts.jobs import IS_BUNDLE, ROOT
 
 # The most of the whole time that one part may take. These add up to more than all of it, so that
 # what one part leaves is of use to the next.
-SELFCHECK_SHARE, TESTS_SHARE, LOCKSTEP_SHARE, TORCH_SHARE = 0.2, 0.15, 0.2, 0.35
+SELFCHECK_SHARE, TESTS_SHARE, LOCKSTEP_SHARE, TORCH_SHARE = 0.25, 0.15, 0.2, 0.35
 
 
 class Schedule:
