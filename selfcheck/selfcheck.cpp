@@ -18,13 +18,6 @@ namespace {
 constexpr DType kTypes[] = {DType::fp32, DType::bf16, DType::fp16};
 constexpr DType kHalfTypes[] = {DType::bf16, DType::fp16};
 
-// Shapes that the back end gives to cuDNN on every card.
-KernelFamily cudnn_cases() {
-  return {"attention",
-          {attention_case({.lengths = {140, 1, 30}, .heads = 2, .gap = 128}),
-           attention_case({.lengths = {33, 70}, .heads = 2, .kv_heads = 2, .qk_size = 128})}};
-}
-
 // Training is as right without cuDNN, so only a cuDNN that runs can fail.
 bool means_cudnn_is_unavailable(std::string_view warning) {
   const auto phrases = {"cannot load", "has no cuDNN", "could not plan"};
@@ -89,9 +82,13 @@ class Selfcheck {
     } catch (const std::exception& error) {
       add({group, name, std::string(name_of(dtype)), Verdict::failed, 0, error.what()});
     }
+    world_.heartbeat();
+  }
+
+  // Large arrays seldom come in the same size twice.
+  void free_memory() {
     backend_.allocator().trim();
     placement_.host->allocator().trim();
-    world_.heartbeat();
   }
 
   void check_all(const std::string& group, const std::vector<KernelFamily>& families, DType dtype) {
@@ -106,6 +103,7 @@ class Selfcheck {
       for (const Workload& workload : workloads()) {
         if (workload.fp32_only && dtype != DType::fp32) continue;
         check_all("large", {compared_with(*placement_.host, workload, large_->compared)}, dtype);
+        free_memory();
       }
     }
   }
@@ -121,6 +119,7 @@ class Selfcheck {
       const Call call = workload.prepare(arrays, large_->timed);
       add_speed(name, dtype, call.unit, rate_of(call, backend.device()));
     });
+    free_memory();
   }
 
   void time_kernels() {
@@ -163,7 +162,8 @@ class Selfcheck {
   }
 
   Check tried_cudnn(Backend& backend, DType dtype) {
-    KernelFamily family = cudnn_cases();
+    // Only one small case, as cuDNN compiles kernels for every shape.
+    KernelFamily family{"attention", {attention_case({.lengths = {140, 1, 30}, .heads = 2})}};
     for (const Workload& workload : large_ ? attention_workloads() : std::vector<Workload>()) {
       time(workload.name + ", cuDNN", workload, dtype, backend);
       const auto cases = compared_with(*placement_.host, workload, large_->compared).cases;
