@@ -6,6 +6,7 @@ option(LOCKSTEP_WERROR "Treat compiler warnings as errors" OFF)
 
 include(cmake/toolchain.cmake)
 include(cmake/targets.cmake)
+include(cmake/cuda.cmake)
 
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
@@ -15,7 +16,7 @@ find_package(Threads REQUIRED)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 
 # Each folder may use only those before it.
-foreach(folder core kernels autograd parallel optim model data train launch)
+foreach(folder core kernels autograd parallel optim model data train selfcheck launch)
   add_subdirectory(${folder})
 endforeach()
 
