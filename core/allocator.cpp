@@ -87,7 +87,6 @@ void Allocator::trim() {
   for (const auto& pool : pools_) pool->trim();
 }
 
-int64_t Allocator::held_bytes(Place place) const { return pools_[static_cast<int>(place)]->held; }
 int64_t Allocator::peak_bytes(Place place) const { return pools_[static_cast<int>(place)]->peak; }
 int64_t Allocator::live_bytes(Place place) const { return pools_[static_cast<int>(place)]->live; }
 

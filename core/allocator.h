@@ -27,8 +27,7 @@ class Allocator {
   // Gives unused blocks back to the device: for sizes that will not be asked for again.
   void trim();
 
-  // Taken from the device, in use or not.
-  int64_t held_bytes(Place place) const;
+  // The most that was ever taken from the device, in use or not.
   int64_t peak_bytes(Place place) const;
   int64_t live_bytes(Place place) const;
 

@@ -12,7 +12,7 @@ void append_row(const Corpus& corpus, const Row& row, int64_t first_place, Micro
     const auto targets = corpus[source].targets(document, offset, length);
     batch.input_ids.insert(batch.input_ids.end(), inputs.begin(), inputs.end());
     batch.targets.insert(batch.targets.end(), targets.begin(), targets.end());
-    batch.targets.resize(batch.input_ids.size(), kNoLabel);
+    batch.targets.resize(batch.input_ids.size(), kNoTarget);
     batch.document_lengths.push_back(narrow<int32_t>(length));
     for (int64_t i = 0; i < length; ++i) batch.places.push_back(place++);
   }

@@ -8,7 +8,7 @@ namespace lockstep {
 // Some rows of a step, back to back and without their padding.
 struct MicroBatch {
   std::vector<int32_t> input_ids;
-  std::vector<int32_t> targets;           // -100 for none
+  std::vector<int32_t> targets;           // kNoTarget for none
   std::vector<int32_t> document_lengths;  // a cut starts a new document; none is empty
   // row * seq_len + column, with rows counted through the whole step. It keys dropout.
   std::vector<int32_t> places;

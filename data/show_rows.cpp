@@ -24,7 +24,7 @@ std::string marked_text(const Source& source, const Segment& segment, const Toke
   bool marked = false;
   for (size_t i = 0; i < targets.size(); ++i) {
     const std::string token = spell(tokens[i + 1], tokenizer);
-    const bool is_target = targets[i] != kNoLabel;
+    const bool is_target = targets[i] != kNoTarget;
     const bool inside_character = !token.empty() && (token[0] & 0xC0) == 0x80;
     if (is_target != marked && !inside_character) {
       text += is_target ? "⟦" : "⟧";

@@ -44,7 +44,7 @@ std::span<const int32_t> Source::targets(int64_t document, int64_t offset, int64
 
 int64_t Source::count_targets(int64_t document, int64_t offset, int64_t count) const {
   const auto all = targets(document, offset, count);
-  return std::ssize(all) - (labels_.empty() ? 0 : std::ranges::count(all, kNoLabel));
+  return std::ssize(all) - (labels_.empty() ? 0 : std::ranges::count(all, kNoTarget));
 }
 
 Origin Source::origin(int64_t document) const {

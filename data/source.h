@@ -7,9 +7,9 @@
 #include <utility>
 #include <vector>
 
-namespace lockstep {
+#include "core/no_target.h"
 
-constexpr int32_t kNoLabel = -100;
+namespace lockstep {
 
 struct Origin {
   std::filesystem::path file;

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <string>
 
+#include "core/no_target.h"
 #include "core/view.h"
 #include "kernels/adamw_rule.h"
 
@@ -96,8 +97,6 @@ struct AttentionGradients {
   View dv;
   View scratch;  // fp32 [T, heads]
 };
-
-constexpr int32_t kNoTarget = -100;
 
 // Some rows' logits for the ids [first_id, first_id + logits.cols).
 struct LogitChunk {
