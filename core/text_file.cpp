@@ -128,6 +128,7 @@ std::optional<std::string_view> LineReader::next() {
   while (line.starts_with(kUtf8Mark)) line.remove_prefix(kUtf8Mark.size());
   if (!ended && line.empty()) return std::nullopt;
   ++line_number_;
+  line_was_ended_ = ended;
   check_line();
   return line;
 }

@@ -22,6 +22,8 @@ class LineReader {
   std::optional<std::string_view> next();
   // Of the line last returned, from 1.
   int64_t line_number() const { return line_number_; }
+  // Whether that line had an ending, as all but the file's last do.
+  bool line_was_ended() const { return line_was_ended_; }
   const std::filesystem::path& path() const { return file_.path(); }
 
  private:
@@ -40,6 +42,7 @@ class LineReader {
   size_t used_ = 0;
   std::string line_;
   int64_t line_number_ = 0;
+  bool line_was_ended_ = false;
   bool after_carriage_return_ = false;
 };
 

@@ -76,8 +76,10 @@ class SourceReader {
     if (empty_records_.count() > 0) notify_("skipped " + empty_records_.describe("empty record"));
     if (options_.separator && text_files_ > 0 && separators_ == 0) {
       const bool escaped = options_.separator->find('\\') != std::string::npos;
-      notify_(fmt::format("data.separator never occurs in {}, so each file is one document{}", name,
-                          escaped ? R"(; YAML reads \n as a line end only in double quotes)" : ""));
+      notify_(fmt::format(
+          "data.separator never {} in {}, so each file is one document{}",
+          counts_only_alone(*options_.separator) ? "stands alone on a line" : "occurs", name,
+          escaped ? R"(; YAML reads \n as a line end only in double quotes)" : ""));
     }
     return std::move(source_);
   }

@@ -22,9 +22,7 @@ std::string search_text(std::string separator) {
   for (size_t at = 0; (at = separator.find("\r\n", at)) != std::string::npos;)
     separator.erase(at, 1);
   std::ranges::replace(separator, '\r', '\n');
-  const bool is_rule = std::ispunct(static_cast<unsigned char>(separator[0])) != 0 &&
-                       separator.find_first_not_of(separator[0]) == std::string::npos;
-  return is_rule ? fmt::format("\n{}\n", separator) : separator;
+  return counts_only_alone(separator) ? fmt::format("\n{}\n", separator) : separator;
 }
 
 void use_trimmed(int64_t line, std::string_view text, const UseText& use) {
@@ -66,11 +64,19 @@ int64_t read_separated(LineReader& lines, const std::string& separator, const Us
 
 }  // namespace
 
+bool counts_only_alone(std::string_view separator) {
+  return !separator.empty() && std::ispunct(static_cast<unsigned char>(separator[0])) != 0 &&
+         separator.find_first_not_of(separator[0]) == std::string::npos;
+}
+
 int64_t read_text_documents(LineReader& lines, const std::optional<std::string>& separator,
                             const UseText& use) {
   if (separator) return read_separated(lines, search_text(*separator), use);
   std::string text;
-  while (const auto line = lines.next()) text.append(*line) += '\n';
+  while (const auto line = lines.next()) {
+    text.append(*line);
+    if (lines.line_was_ended()) text += '\n';
+  }
   if (!is_blank(text)) use(1, text);
   return 0;
 }

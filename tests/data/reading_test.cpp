@@ -58,7 +58,8 @@ class Reading : public ::testing::Test {
 
 TEST_F(Reading, ATextFileIsOneDocument) {
   EXPECT_THAT(documents("a.txt", "\none\n%\ntwo\n"), ElementsAre("1:\none\n%\ntwo\n$"));
-  EXPECT_THAT(documents("a.txt", "one\r\ntwo"), ElementsAre("1:one\ntwo\n$"));
+  EXPECT_THAT(documents("a.txt", "one\r\ntwo\r"), ElementsAre("1:one\ntwo\n$"));
+  EXPECT_THAT(documents("a.txt", "one\r\ntwo"), ElementsAre("1:one\ntwo$"));
 }
 
 TEST_F(Reading, APunctuationSeparatorCountsOnlyAloneOnItsLine) {
@@ -85,6 +86,9 @@ TEST_F(Reading, UnseenSpacesDoNotHideASeparatorLine) {
 TEST_F(Reading, SaysWhenTheSeparatorNeverOccurs) {
   EXPECT_THAT(separated("\\n\\n", "a\n\nb\n"), ElementsAre("1:a\n\nb$"));
   EXPECT_THAT(notices, ContainsRegex("data.separator never occurs.*double quotes"));
+  options.separator = "|";
+  EXPECT_THAT(documents("a.txt", "a|b"), ElementsAre("1:a|b$"));
+  EXPECT_THAT(notices, HasSubstr("never stands alone on a line"));
   EXPECT_THAT([&] { separated("", "a"); }, refuses("data.separator is empty"));
 }
 
@@ -102,7 +106,7 @@ TEST_F(Reading, JsonComesAsLinesOrAsAnArray) {
 
 TEST_F(Reading, RecordsAreKnownByContentUnlessTheFileIsNamedTxt) {
   EXPECT_THAT(documents("shard-00", R"({"text": "a"})"), ElementsAre("1:a$"));
-  EXPECT_THAT(documents("a.txt", R"({"text": "a"})"), ElementsAre("1:{\"text\": \"a\"}\n$"));
+  EXPECT_THAT(documents("a.txt", R"({"text": "a"})"), ElementsAre("1:{\"text\": \"a\"}$"));
   EXPECT_THAT(notices, HasSubstr("a.txt is read as plain text"));
 }
 
