@@ -8,6 +8,7 @@
 
 int main(int argc, char** argv) try {
   const auto launched = std::chrono::steady_clock::now();
+  lockstep::occupy_closed_streams();
   // A scheduler's warning may come while MPI is still starting.
   lockstep::catch_stop_signal();
   const auto world = lockstep::join_world();

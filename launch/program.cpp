@@ -1,5 +1,8 @@
 #include "launch/program.h"
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <cerrno>
 #include <csignal>
 #include <cstdio>
@@ -18,7 +21,10 @@ namespace {
 // Ranks with nothing to do wait for the root however long its work takes.
 constexpr double kIdleRankSeconds = 7 * 24 * 3600;
 
-void tell_user(std::string_view line) { fmt::print(stderr, "{}\n", printable(line)); }
+// A remark that cannot be shown does not fail the command.
+void tell_user(std::string_view line) {
+  static_cast<void>(std::fputs((printable(line) + '\n').c_str(), stderr));
+}
 
 ExitStatus dispatch(const std::vector<std::string>& words, World& world,
                     std::chrono::steady_clock::time_point launched) {
@@ -42,6 +48,14 @@ ExitStatus dispatch(const std::vector<std::string>& words, World& world,
 }
 
 }  // namespace
+
+void occupy_closed_streams() {
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (fcntl(stream, F_GETFD) != -1) continue;
+    // Read-only, so that writing a result still fails.
+    require(open("/dev/null", O_RDONLY) == stream, "cannot open /dev/null");
+  }
+}
 
 int run_program(const std::vector<std::string>& words, World& world,
                 std::chrono::steady_clock::time_point launched) {

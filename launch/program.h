@@ -8,6 +8,9 @@
 
 namespace lockstep {
 
+// Else a file or socket would take a closed stream's number, and receive the messages.
+void occupy_closed_streams();
+
 // Collective: all that `lockstep WORDS...` does. Returns the exit status, unless an error aborts
 // the world.
 int run_program(const std::vector<std::string>& words, World& world,
