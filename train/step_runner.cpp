@@ -30,7 +30,8 @@ StepRunner::StepRunner(const Config& config, ShardedState& state)
     : config_(config),
       backend_(state.backend()),
       communicator_(state.communicator()),
-      context_{backend_, config.train.micro_batch * config.data.seq_len,
+      context_{backend_,
+               std::min(config.train.micro_batch, config.train.global_batch) * config.data.seq_len,
                [this] { communicator_.progress(); }},
       decoder_(config.model.shape, config.data.seq_len, state),
       units_(decoder_.units(), state, config.train.reproducible) {}

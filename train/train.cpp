@@ -89,7 +89,18 @@ class Run {
     return true;
   }
 
+  // These stay valid, so that --set alone can switch the schedule or recompute.
+  void name_idle_keys() {
+    if (config_.optim.decay_steps && config_.optim.schedule != ScheduleKind::wsd) {
+      console_.say("warning: optim.decay_steps has no effect, since optim.schedule is not wsd");
+    }
+    if (config_.train.recompute_layers && config_.train.recompute == Recompute::none) {
+      console_.say("warning: train.recompute_layers has no effect, since train.recompute is none");
+    }
+  }
+
   void announce() {
+    name_idle_keys();
     const std::optional<double> stated = config_.run.peak_tflops;
     peak_ = stated ? PeakRate{*stated * 1e12, "run.peak_tflops"}
                    : placement_.backend->kernels().peak_rate(placement_.precision);

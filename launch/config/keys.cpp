@@ -91,7 +91,7 @@ std::vector<Key> optim_keys(OptimOptions& optim) {
       key("optim.betas", optim.betas, two_decay_rates()),
       key("optim.eps", optim.eps, number(kLeastFloat, kMostFloat)),
       key("optim.weight_decay", optim.weight_decay, number(0, kMostFloat)),
-      key("optim.grad_clip", optim.grad_clip, number(0, kMostFloat)),
+      key("optim.grad_clip", optim.grad_clip, or_off(number(0, kMostFloat), 0)),
       key("optim.schedule", optim.schedule,
           one_of<ScheduleKind>({"constant", "linear", "cosine", "wsd"})),
       key("optim.warmup_steps", optim.warmup_steps, whole_number(0, kMostSteps)),
@@ -117,10 +117,10 @@ std::vector<Key> parallel_keys(ParallelOptions& parallel) {
 
 std::vector<Key> cadence_keys(CheckpointOptions& checkpoint, EvalOptions& eval) {
   return {
-      key("checkpoint.every", checkpoint.every, whole_number(0, kMostSteps)),
-      key("checkpoint.keep", checkpoint.keep, whole_number(1, kMostSteps)),
+      key("checkpoint.every", checkpoint.every, or_off(whole_number(0, kMostSteps), 0)),
+      key("checkpoint.keep", checkpoint.keep, or_off(whole_number(1, kMostSteps), kMostSteps)),
       key("checkpoint.keep_every", checkpoint.keep_every, or_null(whole_number(1, kMostSteps))),
-      key("eval.every", eval.every, whole_number(0, kMostSteps)),
+      key("eval.every", eval.every, or_off(whole_number(0, kMostSteps), 0)),
   };
 }
 

@@ -39,10 +39,6 @@ void check_batches(const Config& config, const UserSettings& settings) {
   const TrainOptions& train = config.train;
   const int64_t seq_len = config.data.seq_len;
   if (config.data.train.empty()) settings.refuse_key("data.train", "must name at least one file");
-  if (train.micro_batch > train.global_batch) {
-    settings.refuse_key("train.micro_batch", fmt::format("is {}, more than train.global_batch ({})",
-                                                         train.micro_batch, train.global_batch));
-  }
   if (constexpr int64_t most = std::numeric_limits<int32_t>::max();
       train.global_batch * seq_len > most) {
     settings.refuse_key("train.global_batch",
@@ -64,22 +60,9 @@ void check_training(const Config& config, const UserSettings& settings) {
   if (train.steps && train.epochs) {
     settings.refuse_key("train.epochs", "and train.steps are both set; keep one");
   }
-  if (!train.recompute_layers) return;
-  if (train.recompute == Recompute::none) {
-    settings.refuse_key("train.recompute_layers",
-                        "needs train.recompute to be selective or full; else set it to null");
-  }
-  if (const int64_t layers = config.model.shape.num_hidden_layers;
-      *train.recompute_layers > layers) {
-    settings.refuse_key("train.recompute_layers", fmt::format("is {}, but the model has {} layers",
-                                                              *train.recompute_layers, layers));
-  }
 }
 
 void check_optimizer(const OptimOptions& optim, const UserSettings& settings) {
-  if (optim.decay_steps && optim.schedule != ScheduleKind::wsd) {
-    settings.refuse_key("optim.decay_steps", "needs optim.schedule to be wsd; else set it to null");
-  }
   if (optim.min_lr > optim.lr && optim.schedule != ScheduleKind::constant) {
     settings.refuse_key("optim.min_lr",
                         fmt::format("is {}, more than optim.lr ({})", optim.min_lr, optim.lr));

@@ -105,7 +105,8 @@ void Setting::refuse_as_not(std::string_view expected) const {
                             : value.kind == Kind::list ? "a list"
                             : value.kind == Kind::map  ? "a map"
                                                        : "null";
-  refuse_because(fmt::format("must be {}, not {}", expected, found));
+  refuse_because(
+      fmt::format("must be {}{}, not {}", may_be_auto ? "auto or " : "", expected, found));
 }
 
 fs::path absolute_path(const fs::path& base, const fs::path& path) {

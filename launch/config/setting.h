@@ -17,6 +17,7 @@ struct Setting {
   YamlValue value;
   Locate locate;
   std::filesystem::path base;  // the folder that relative paths start from
+  bool may_be_auto = false;    // for messages
 
   bool is_null() const { return value.kind == YamlValue::Kind::null; }
   bool is(std::string_view word) const {

@@ -137,6 +137,10 @@ Layer read_override(const std::string& assignment, const Flattener& flattener) {
   if (setting.is_null() && text != "null" && text != "Null" && text != "NULL" && text != "~") {
     setting.refuse_because("has no value in YAML; quote text, or write null");
   }
+  if (setting.value.kind == Kind::scalar && text.find(" #") != std::string::npos &&
+      setting.value.text.find('#') == std::string::npos) {
+    setting.refuse_because("would lose what follows #, which is a comment in YAML; quote the text");
+  }
   if (layer.empty()) setting.refuse_because("is a section; set its keys");
   if (layer.contains(kExtends)) setting.refuse_because("can only be set in a file");
   return layer;

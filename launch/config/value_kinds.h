@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -72,10 +73,20 @@ ValueKind<std::optional<T>> or_null(const ValueKind<T>& kind) {
           }};
 }
 
+// For a limit or an interval that null turns off.
+template <typename T>
+ValueKind<T> or_off(const ValueKind<T>& kind, std::type_identity_t<T> off) {
+  return {[read = or_null(kind).read, off](const Setting& setting) {
+            return read(setting).value_or(off);
+          },
+          kind.write};
+}
+
 // For a value that each launch works out anew.
 template <typename T>
 ValueKind<std::optional<T>> or_auto(const ValueKind<T>& kind) {
-  return {[read = or_null(kind).read](const Setting& setting) {
+  return {[read = or_null(kind).read](Setting setting) {
+            setting.may_be_auto = true;
             return setting.is("auto") ? std::nullopt : read(setting);
           },
           [write = kind.write](const std::optional<T>& value) {

@@ -118,6 +118,8 @@ TEST_F(ConfigTest, OverridesTakeYamlAndStartFromTheWorkingDirectory) {
   expect_bad_set({"optim.rl=1"}, {"--set optim.rl=1", "did you mean optim.lr?"});
   expect_bad_set({"run.dir="}, {"run.dir has no value"});
   expect_bad_set({"data.separator=---"}, {"quote text"});
+  expect_bad_set({"run.dir=try #2"}, {"would lose what follows #"});
+  EXPECT_EQ(load_base({"run.dir='try #2'"}).run.dir.filename(), "try #2");
   expect_bad_set({"optim=null"}, {"is a section"});
   expect_bad_set({"extends=a.yaml"}, {"only be set in a file"});
 }
@@ -144,6 +146,16 @@ TEST_F(ConfigTest, WhatThisVersionLacksIsRefusedByName) {
   expect_bad_lines("monitor:\n  on_spike: log", {"job.yaml:5: monitor.on_spike is not supported"});
 }
 
+TEST_F(ConfigTest, NullTurnsALimitOrAnIntervalOff) {
+  const Config config = load_base(
+      {"optim.grad_clip=null", "checkpoint={every: null, keep: null}", "eval.every=null"});
+  EXPECT_EQ(config.optim.grad_clip, 0);
+  EXPECT_EQ(config.checkpoint.every, 0);
+  EXPECT_GT(config.checkpoint.keep, 1'000'000'000);
+  EXPECT_EQ(config.eval.every, 0);
+  EXPECT_EQ(load(config.yaml).values, config.values);
+}
+
 TEST_F(ConfigTest, ValuesThatCannotWorkAreRefused) {
   const std::pair<std::string, std::string> cases[] = {
       {"model.num_attention_heads=5", "does not divide hidden_size (32)"},
@@ -154,11 +166,8 @@ TEST_F(ConfigTest, ValuesThatCannotWorkAreRefused) {
       {"data.train=[]", "at least one file"},
       {"data.tokenizer=byte", "neither auto, bytes nor a file"},
       {"data.packing=tight", "one of auto, split, whole, none"},
-      {"train.micro_batch=9", "more than train.global_batch"},
+      {"train.precision=float32", "auto or one of fp32, bf16, fp16"},
       {"train.global_batch=134217728", "2147483648 tokens a step"},
-      {"train.recompute_layers=1", "needs train.recompute"},
-      {"train={recompute: full, recompute_layers: 3}", "has 2 layers"},
-      {"optim.decay_steps=3", "wsd"},
       {"optim.min_lr=1", "more than optim.lr"},
       {"optim.betas=[0.9]", "two numbers"},
       {"optim.betas=[0.9, 1]", "below 1"},
