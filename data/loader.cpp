@@ -1,5 +1,6 @@
 #include "data/loader.h"
 
+#include <algorithm>
 #include <limits>
 
 #include "core/error.h"
@@ -99,6 +100,10 @@ LoadedStep DataLoader::next() {
   State::Prepared prepared = state.prefetcher->next();
   state.stream = std::move(prepared.stream_after);
   return std::move(prepared.step);
+}
+
+bool DataLoader::trains_on_text() const {
+  return std::ranges::any_of(state_->training, &Source::has_text);
 }
 
 bool DataLoader::has_validation() const { return !state_->validation.empty(); }

@@ -46,6 +46,8 @@ class DataLoader {
 
   std::vector<SourceFingerprint> fingerprints() const;
   std::vector<SourceFingerprint> validation_fingerprints() const;
+  // False if every training record is ready-made ids.
+  bool trains_on_text() const;
 
   // Where the next step begins.
   std::string position() const;

@@ -120,6 +120,7 @@ class SourceReader {
     ids_.clear();
     if (vocabulary.bos_id) ids_.push_back(*vocabulary.bos_id);
     tokenizer_->encode(text, ids_);
+    source_.mark_text();
     ids_.push_back(vocabulary.eos_id);
     if (vocabulary.size > vocab_size_ && std::ranges::max(ids_) >= vocab_size_) {
       refuse(

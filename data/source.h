@@ -26,6 +26,10 @@ class Source {
   // `labels` is empty or aligned with `tokens`, which is not empty.
   void add(int64_t line, std::span<const int32_t> tokens, std::span<const int32_t> labels);
 
+  void mark_text() { has_text_ = true; }
+
+  // Whether the tokenizer made any of the documents.
+  bool has_text() const { return has_text_; }
   const std::string& path() const { return path_; }
   // Of the documents' tokens and labels, not of where they came from. Checkpoints store it.
   std::string hash() const;
@@ -40,6 +44,7 @@ class Source {
  private:
   std::string path_;
   uint64_t hash_ = 0;
+  bool has_text_ = false;
   std::vector<int32_t> tokens_;
   std::vector<int32_t> labels_;      // empty unless some document has labels
   std::vector<int64_t> offsets_{0};  // where each document begins, then the end

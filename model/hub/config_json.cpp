@@ -111,16 +111,21 @@ class ConfigJson {
   json root_;
 };
 
+// One id or a list. Old files have -1 for none.
+std::vector<int64_t> ids_at(const json& config, std::string_view key) {
+  std::vector<int64_t> ids;
+  const json* value = find(config, key);
+  if (value == nullptr) return ids;
+  for (const json& id : value->is_array() ? *value : json::array({*value})) {
+    if (id.is_number_integer() && id.get<int64_t>() >= 0) ids.push_back(id.get<int64_t>());
+  }
+  return ids;
+}
+
 // A null is written out, or transformers would take Llama 2's ids in its place.
 json token_ids(const TokenFacts& tokens) {
   json ids = {{"bos_token_id", nullptr}, {"eos_token_id", nullptr}};
-  if (tokens.origin && is_model_folder(*tokens.origin)) {
-    const json original = read_json_object(*tokens.origin / kConfigJson);
-    for (const char* key : {"bos_token_id", "eos_token_id", "pad_token_id"}) {
-      if (const json* id = find(original, key)) ids[key] = *id;
-    }
-    return ids;
-  }
+  if (tokens.pad_id) ids["pad_token_id"] = *tokens.pad_id;
   if (tokens.bos_id) ids["bos_token_id"] = *tokens.bos_id;
   if (tokens.eos_ids.size() == 1) ids["eos_token_id"] = tokens.eos_ids.front();
   if (tokens.eos_ids.size() > 1) ids["eos_token_id"] = tokens.eos_ids;
@@ -135,6 +140,16 @@ std::string_view torch_name(DType dtype) {
 }
 
 ModelShape read_config_json(const fs::path& file) { return ConfigJson(file).shape(); }
+
+TokenFacts read_token_facts(const fs::path& folder) {
+  const json config = read_json_object(folder / kConfigJson);
+  const auto first_at = [&](std::string_view key) {
+    const std::vector<int64_t> ids = ids_at(config, key);
+    return ids.empty() ? std::nullopt : std::optional(ids.front());
+  };
+  return {first_at("bos_token_id"), ids_at(config, "eos_token_id"), first_at("pad_token_id"),
+          folder};
+}
 
 std::string config_json_text(const ModelShape& shape, DType dtype, const TokenFacts& tokens) {
   json config = token_ids(tokens);

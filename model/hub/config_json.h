@@ -16,8 +16,9 @@ namespace lockstep {
 struct TokenFacts {
   std::optional<int64_t> bos_id;
   std::vector<int64_t> eos_ids;
+  std::optional<int64_t> pad_id;
   // The Hugging Face folder whose tokenizer the model was trained with. While it exists, its
-  // tokenizer files and generation config are copied and its ids are used in place of those above.
+  // tokenizer files and generation config are copied.
   std::optional<std::filesystem::path> origin;
 };
 
@@ -27,6 +28,9 @@ std::string_view torch_name(DType dtype);
 // Reads a config.json as transformers 4 or 5 writes it. Refuses by name what Lockstep's decoder
 // would not compute as transformers does.
 ModelShape read_config_json(const std::filesystem::path& file);
+
+// The special ids of a Hugging Face folder, which becomes their origin.
+TokenFacts read_token_facts(const std::filesystem::path& folder);
 
 // The text of a config.json that transformers 4 and 5 read alike.
 std::string config_json_text(const ModelShape& shape, DType dtype, const TokenFacts& tokens);

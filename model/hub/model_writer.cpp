@@ -145,9 +145,10 @@ void copy_companions(const fs::path& origin, const fs::path& folder) {
   }
 }
 
-// A model trained on ready-made ids may be smaller than the run's unused tokenizer.
+// A small model may carry the ids of a larger tokenizer, on which transformers would fail.
 TokenFacts within_vocabulary(TokenFacts tokens, int64_t vocab_size) {
   if (tokens.bos_id >= vocab_size) tokens.bos_id.reset();
+  if (tokens.pad_id >= vocab_size) tokens.pad_id.reset();
   std::erase_if(tokens.eos_ids, [&](int64_t id) { return id >= vocab_size; });
   return tokens;
 }

@@ -42,11 +42,13 @@ TEST_F(Hub, ConfigIsWrittenInTheFormThatBothVersionsRead) {
   EXPECT_EQ(json_in(model / "generation_config.json")["eos_token_id"], 36);
 }
 
-TEST_F(Hub, TheOriginsTokenizerAndIdsAreCarriedOverWhileItExists) {
-  scratch.write("origin/config.json", R"({"bos_token_id": 1, "eos_token_id": [2, 3]})");
+TEST_F(Hub, TheOriginsTokenizerIsCarriedOverAndItsIdsOutlastIt) {
+  scratch.write("origin/config.json",
+                R"({"bos_token_id": 1, "eos_token_id": [2, 3], "pad_token_id": -1})");
   scratch.write("origin/generation_config.json", R"({"top_k": 5})");
   fs::create_symlink(scratch.write("blob", "words"), scratch / "origin/tokenizer.json");
-  const TokenFacts tokens{.eos_ids = {9}, .origin = scratch / "origin"};
+  const TokenFacts tokens = read_token_facts(scratch / "origin");
+  EXPECT_EQ(tokens.pad_id, std::nullopt);
   write_waves(model, odd_shape(), DType::fp32, tokens);
   EXPECT_EQ(contents_of(model / "tokenizer.json"), "words");
   EXPECT_FALSE(fs::is_symlink(model / "tokenizer.json"));
@@ -55,7 +57,7 @@ TEST_F(Hub, TheOriginsTokenizerAndIdsAreCarriedOverWhileItExists) {
 
   fs::remove_all(scratch / "origin");
   write_waves(scratch / "later", odd_shape(), DType::fp32, tokens);
-  EXPECT_EQ(json_in(scratch / "later/config.json")["eos_token_id"], 9);
+  EXPECT_EQ(json_in(scratch / "later/config.json")["eos_token_id"], json({2, 3}));
 }
 
 TEST_F(Hub, OnlyAnEmptyFolderOrOurOwnModelIsReplaced) {

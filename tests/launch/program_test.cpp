@@ -1,5 +1,8 @@
 #include "launch/program.h"
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <set>
 #include <thread>
 
@@ -109,12 +112,41 @@ TEST(ProgramDeathTest, AnErrorHasOnePrefixAndNoControlCharacters) {
               ::testing::ExitedWithCode(2), R"(^lockstep: error: cannot read \\x1b\.yaml)");
 }
 
+int number_of_a_file_opened_without_streams() {
+  close(STDOUT_FILENO);
+  close(STDERR_FILENO);
+  occupy_closed_streams();
+  return open("/dev/null", O_WRONLY);
+}
+
+TEST(ProgramDeathTest, NoFileTakesThePlaceOfAClosedStream) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  EXPECT_EXIT(std::_Exit(number_of_a_file_opened_without_streams() > STDERR_FILENO ? 0 : 1),
+              ::testing::ExitedWithCode(0), "");
+}
+
 class TrainedRun : public ConfigTest {
  protected:
   TrainedRun() {
     scratch.write("corpus/a.txt", "To every thing there is a season, and a time to every purpose.");
     expect_done({"train", config, "--set", "run.dir=" + run, "--set",
                  "train={steps: 2, precision: bf16}", "--set", "checkpoint.every=1"});
+  }
+
+  // The arguments that train the run `name`.
+  std::vector<std::string> train(const std::string& name,
+                                 const std::vector<std::string>& sets) const {
+    std::vector<std::string> words = {"train", config, "--set",
+                                      "run.dir=" + (scratch / name).string()};
+    for (const std::string& set : sets) words.insert(words.end(), {"--set", set});
+    return words;
+  }
+
+  // Begin, end and padding, as exported.
+  std::string special_ids(const std::string& name) const {
+    nlohmann::json json = json_in(scratch / name / "model/config.json");
+    return nlohmann::json::array({json["bos_token_id"], json["eos_token_id"], json["pad_token_id"]})
+        .dump();
   }
 
   std::string config = scratch.write("base.yaml", std::string(kBaseConfig) + "run: {device: cpu}");
@@ -145,6 +177,48 @@ TEST_F(TrainedRun, ExportWritesOnlyOnTheRootAndOnlyWhereItMay) {
   expect_aborted({"export", run, run}, 2, "left as it is");
   expect_aborted({"export", out, run}, 2, "does not exist");
   expect_aborted({"export", run, config + "/model"}, 1, "cannot make the folder");
+}
+
+TEST_F(TrainedRun, ReadyMadeIdsKeepTheSpecialIdsOfTheStartingModel) {
+  write_waves(out, load_base().model.shape, DType::fp32, {1, {2, 3}, 0});
+  const std::string start = "model.init_from=" + out.string();
+  const std::string ids =
+      "data.train=" + scratch.write("ids.jsonl", R"({"input_ids": [1, 7, 2]})").string();
+  expect_done(train("text", {start}));
+  EXPECT_EQ(special_ids("text"), "[null,256,null]");
+  expect_done(train("ids", {start, ids}));
+  EXPECT_EQ(special_ids("ids"), "[1,[2,3],0]");
+
+  fs::remove_all(out);
+  const std::string parent = scratch / "ids";
+  expect_done(train("ids", {start, ids, "train.steps=11"}));
+  expect_done(train("fork", {"run.fork_from=" + parent, ids, "train.steps=12"}));
+  expect_done(train("child", {"model.init_from=" + parent, ids}));
+  for (const char* name : {"ids", "fork", "child"})
+    EXPECT_EQ(special_ids(name), "[1,[2,3],0]") << name;
+
+  expect_done(train("new", {ids, "model.vocab_size=300"}));
+  EXPECT_EQ(special_ids("new"), "[null,null,null]");
+}
+
+TEST_F(TrainedRun, ACountBeyondWhatThereIsMeansAllAndAnIdleKeyIsNamed) {
+  expect_done(train("plain", {"train.micro_batch=8"}));
+  expect_done(train("large", {"train={micro_batch: 2e9, recompute: full, recompute_layers: 9}"}));
+  ::testing::internal::CaptureStderr();
+  expect_done(
+      train("idle", {"train={micro_batch: 8, recompute_layers: 1}", "optim.decay_steps=3"}));
+  const std::string said = ::testing::internal::GetCapturedStderr();
+  EXPECT_THAT(said, HasSubstr("optim.decay_steps has no effect"));
+  EXPECT_THAT(said, HasSubstr("train.recompute_layers has no effect"));
+  for (const char* name : {"large", "idle"}) {
+    EXPECT_EQ(json_in(scratch / name / "summary.json")["weights_hash"],
+              json_in(scratch / "plain/summary.json")["weights_hash"]);
+  }
+}
+
+TEST_F(TrainedRun, AForkWithNoEpochLeftIsToldToRaiseTheEpochs) {
+  expect_aborted(train("fork", {"run.fork_from=" + run, "train.epochs=1"}), 2,
+                 "raise train.epochs");
 }
 
 TEST_F(TrainedRun, ItGivesItsShapeToAForkAndToANewRun) {

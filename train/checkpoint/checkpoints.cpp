@@ -151,7 +151,7 @@ class Checkpoints::Impl {
             .schedule = {plan_.last_step, plan_.rate_at(step), plan_.rate_at(step + 1)},
             .precision = facts_.precision,
             .shape = config_.model.shape,
-            .tokens = facts_.tokens,
+            .tokens = start_.tokens,
             .identity = start_.identity,
             .config_yaml = config_.yaml};
   }

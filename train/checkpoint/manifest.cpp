@@ -66,6 +66,7 @@ ModelShape parse_shape(const Json& object) {
 Json tokens_json(const TokenFacts& tokens) {
   Json object = {{"eos_ids", tokens.eos_ids}};
   if (tokens.bos_id) object["bos_id"] = *tokens.bos_id;
+  if (tokens.pad_id) object["pad_id"] = *tokens.pad_id;
   if (tokens.origin) object["origin"] = tokens.origin->string();
   return object;
 }
@@ -74,6 +75,7 @@ TokenFacts parse_tokens(const Json& object) {
   TokenFacts tokens;
   object.at("eos_ids").get_to(tokens.eos_ids);
   if (object.contains("bos_id")) tokens.bos_id = object["bos_id"].get<int64_t>();
+  if (object.contains("pad_id")) tokens.pad_id = object["pad_id"].get<int64_t>();
   if (object.contains("origin")) tokens.origin = object["origin"].get<std::string>();
   return tokens;
 }

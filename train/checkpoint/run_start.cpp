@@ -19,23 +19,32 @@ void fill(CheckpointReader& reader, const StatePieces& pieces, World& world, Dev
   reader.select(kMasters);
 }
 
-// The ranks settle on one checkpoint, since its run may be saving more. The root gets the weights'
-// fingerprint.
-std::string fill_from_model(const std::filesystem::path& path, std::span<const Piece> masters,
-                            World& world, Device& device, const Notify& notify) {
-  std::string fingerprint;
-  const auto take = [&](const ModelShape& shape, WeightSource& weights) {
+// The stored ids outlast the folder that they were read from; the tokenizer's files may have moved.
+void take_ids(const TokenFacts& stored, TokenFacts& tokens) {
+  tokens = {stored.bos_id, stored.eos_ids, stored.pad_id, tokens.origin};
+}
+
+// Only the root reads the fingerprint.
+void begin_with(const ModelShape& shape, WeightSource& weights, const TokenFacts& tokens,
+                const World& world, RunStart& start) {
+  if (start.tokens.eos_ids.empty()) take_ids(tokens, start.tokens);
+  if (world.is_root()) start.identity.start_fingerprint = weights_fingerprint(shape, weights);
+}
+
+// The ranks settle on one checkpoint, since its run may be saving more.
+void fill_from_model(const std::filesystem::path& path, std::span<const Piece> masters,
+                     World& world, Device& device, const Notify& notify, RunStart& start) {
+  const auto take = [&](const ModelShape& shape, WeightSource& weights, const TokenFacts& tokens) {
     fill_pieces(weights, masters, device);
-    if (world.is_root()) fingerprint = weights_fingerprint(shape, weights);
+    begin_with(shape, weights, tokens, world, start);
   };
   const auto take_checkpoint = [&](CheckpointReader& reader) {
-    take(reader.manifest().shape, reader);
+    take(reader.manifest().shape, reader, reader.manifest().tokens);
   };
   if (is_model_folder(path) || !newest_good(path, world, notify, take_checkpoint).reader) {
     const StoredModel model = open_model(path, notify);
-    take(model.shape, *model.weights);
+    take(model.shape, *model.weights, model.tokens);
   }
-  return fingerprint;
 }
 
 // A loss scale means nothing in another precision.
@@ -75,7 +84,7 @@ void require_free_to_start(const RunFolder& folder, const RunIdentity& now, cons
 RunStart find_start(const RunFolder& folder, const Config& config, const RunFacts& facts,
                     const StatePieces& to_fill, World& world, Device& device,
                     const Notify& notify) {
-  RunStart start{.identity = identity_of(config, facts)};
+  RunStart start{.identity = identity_of(config, facts), .tokens = facts.tokens};
   const auto take = [&](const CheckpointReader& reader) {
     start.progress = progress_in(facts.precision, reader.manifest(), config.optim.loss_scale);
     start.checkpoint = reader.folder();
@@ -96,6 +105,7 @@ RunStart find_start(const RunFolder& folder, const Config& config, const RunFact
     const RunIdentity& stored = own.reader->manifest().identity;
     take(*own.reader);
     start.resumed = true;
+    take_ids(own.reader->manifest().tokens, start.tokens);
     start.changes = logged_changes(stored, start.identity);
     start.damaged = std::move(own.passed_over);
     start.identity.start_fingerprint = stored.start_fingerprint;
@@ -115,15 +125,13 @@ RunStart find_start(const RunFolder& folder, const Config& config, const RunFact
         newest_good(*config.run.fork_from, world, notify, [&](CheckpointReader& reader) {
           require_forkable(reader.manifest().shape, config.model.shape, reader.folder());
           fill(reader, to_fill, world, device);
-          if (!world.is_root()) return;
-          start.identity.start_fingerprint = weights_fingerprint(reader.manifest().shape, reader);
+          begin_with(reader.manifest().shape, reader, reader.manifest().tokens, world, start);
         });
     if (!parent.reader) refuse_fork_without_checkpoint(*config.run.fork_from);
     take(*parent.reader);
     start.identity.fork = {start.progress->counters.step, start.progress->data_position};
   } else if (config.model.init_from) {
-    start.identity.start_fingerprint =
-        fill_from_model(*config.model.init_from, to_fill.masters, world, device, notify);
+    fill_from_model(*config.model.init_from, to_fill.masters, world, device, notify, start);
   }
   return start;
 }

@@ -13,6 +13,7 @@ namespace lockstep {
 // What a launch finds, before it changes anything.
 struct RunStart {
   RunIdentity identity;              // whole on the root, which alone writes it
+  TokenFacts tokens;                 // for the checkpoints to come
   std::optional<Progress> progress;  // none: from the start
   std::filesystem::path checkpoint;  // the one that was loaded
   bool resumed = false;              // from the run's own checkpoint

@@ -14,7 +14,7 @@ namespace lockstep {
 // What a launch learns of its run beyond the config. The same on every rank.
 struct RunFacts {
   DType precision = DType::fp32;  // the one in use, where the config says auto
-  TokenFacts tokens;
+  TokenFacts tokens;  // with no end id: the ids are those of the model that the run starts from
   std::vector<std::string> data_fingerprints;  // of each training source's content
 };
 

@@ -48,7 +48,7 @@ StoredModel open_model(const fs::path& path, const Notify& notify) {
     return {.folder = folder,
             .shape = read_model_shape(folder),
             .weights = open_model_weights(folder),
-            .tokens = {.origin = folder}};
+            .tokens = read_token_facts(folder)};
   }
   const Manifest& manifest = checkpoint->manifest();
   return {checkpoint->folder(), manifest.shape, std::move(checkpoint), manifest.precision,
