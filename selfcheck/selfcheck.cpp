@@ -20,8 +20,8 @@ constexpr DType kHalfTypes[] = {DType::bf16, DType::fp16};
 
 // Training is as right without cuDNN, so only a cuDNN that runs can fail.
 bool means_cudnn_is_unavailable(std::string_view warning) {
-  const auto phrases = {"cannot load", "has no cuDNN", "could not plan"};
-  return std::ranges::any_of(
+  const auto phrases = {"on a trial", "could not run"};
+  return std::ranges::none_of(
       phrases, [&](const char* phrase) { return warning.find(phrase) != std::string_view::npos; });
 }
 
@@ -211,9 +211,12 @@ LargeSizes large_sizes_for(const Device& device) {
             .copy_bytes = 32 * kMiB,
             .collective_bytes = 8 * kMiB};
   }
-  // Heads as in the 124M and 1.5B models, and documents that end inside tiles.
+  // Heads as in the 124M and 1.5B models, documents that end inside tiles, and very many of them.
+  std::vector<int32_t> many(520, 3);
+  many.push_back(1024);
   return {.compared = {{{1024, 700, 1, 323}, 12, 12, 64, 2048, 50'257, 96},
-                       {{77, 1500, 450}, 12, 2, 128, 1120, 151'936, 32}},
+                       {{77, 1500, 450}, 12, 2, 128, 1120, 151'936, 32},
+                       {many, 12, 12, 64, 768, 1024, 32}},
           .timed = {std::vector<int32_t>(16, 1024), 12, 2, 128, 8960, 151'936, 2048},
           .matmul_size = 8192,
           .copy_bytes = 1024 * kMiB,

@@ -2,11 +2,11 @@
 
 #include <omp.h>
 
-#include <algorithm>
 #include <optional>
 
 #include "core/integers.h"
 #include "kernels/cpu/cpu_backend.h"
+#include "parallel/agreement.h"
 #include "parallel/core_share.h"
 #include "parallel/gpu_choice.h"
 
@@ -23,8 +23,8 @@ std::optional<Gpu> wanted_gpu(DeviceKind kind, World& world, const Notify& notif
 }
 
 DType best_precision(const Kernels& kernels, World& world) {
-  const auto lacking = world.all_gather(kernels.is_native(DType::bf16) ? "" : "no bf16");
-  return std::ranges::all_of(lacking, &std::string::empty) ? DType::bf16 : DType::fp32;
+  const bool everywhere = first_word(world, kernels.is_native(DType::bf16) ? "" : "no").empty();
+  return everywhere ? DType::bf16 : DType::fp32;
 }
 
 }  // namespace
@@ -37,7 +37,9 @@ Placement place(const Config& config, World& world, const Notify& notify) {
   // Loops outside the kernels keep to the same share.
   omp_set_num_threads(placement.threads);
   placement.host = make_cpu_backend(placement.threads);
-  const CudaOptions cuda = {.reproducible = config.train.reproducible, .warn = notify};
+  const CudaOptions cuda = {
+      .reproducible = config.train.reproducible,
+      .warn = [to = placement.warning](std::string_view text) { *to = text; }};
   placement.backend = gpu ? make_cuda_backend(*gpu, cuda) : placement.host;
   Device& device = placement.backend->device();
   placement.communicator =

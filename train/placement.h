@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <string>
 
 #include "core/text.h"
 #include "kernels/backend.h"
@@ -16,6 +17,8 @@ struct Placement {
   std::unique_ptr<Communicator> communicator;
   DType precision = DType::fp32;
   int threads = 1;
+  // What the back end has to say on this rank, until someone takes it.
+  std::shared_ptr<std::string> warning = std::make_shared<std::string>();
 };
 
 // Collective.

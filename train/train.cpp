@@ -2,11 +2,14 @@
 
 #include <cmath>
 #include <csignal>
+#include <utility>
 
 #include "core/error.h"
+#include "core/integers.h"
 #include "model/flops.h"
 #include "model/parameters.h"
 #include "optim/schedule.h"
+#include "parallel/agreement.h"
 #include "train/checkpoint/checkpoints.h"
 #include "train/console.h"
 #include "train/results.h"
@@ -58,6 +61,7 @@ class Run {
       if (validates_at(step())) metrics.valid_loss = validation_loss();
       folder_.record(metrics);
       console_.show(metrics, last_step_);
+      pass_on_warnings();
       report_skip(result, trainer_.counters(), placement_.precision, config_, folder_, console_);
 
       position_ = loaded.position;
@@ -91,8 +95,15 @@ class Run {
     return true;
   }
 
-  // These stay valid, so that --set alone can switch the schedule or recompute.
-  void name_idle_keys() {
+  void name_doubtful_keys() {
+    const int64_t vocabulary = config_.model.shape.vocab_size;
+    if (!placement_.backend->device().is_host() && vocabulary % 8 != 0 && vocabulary > 1024) {
+      console_.say(
+          fmt::format("warning: a GPU's fastest matmuls want model.vocab_size to be a multiple of "
+                      "8, such as {}",
+                      round_up(vocabulary, 64)));
+    }
+    // These two stay valid, so that --set alone can switch the schedule or recompute.
     if (config_.optim.decay_steps && config_.optim.schedule != ScheduleKind::wsd) {
       console_.say("warning: optim.decay_steps has no effect, since optim.schedule is not wsd");
     }
@@ -102,7 +113,7 @@ class Run {
   }
 
   void announce() {
-    name_idle_keys();
+    name_doubtful_keys();
     const std::optional<double> stated = config_.run.peak_tflops;
     peak_ = stated ? PeakRate{*stated * 1e12, "run.peak_tflops"}
                    : placement_.backend->kernels().peak_rate(placement_.precision);
@@ -116,6 +127,14 @@ class Run {
                      ? fmt::format("MFU is a share of {:.3g} TFLOP/s a rank ({})",
                                    peak_.flops_per_second / 1e12, peak_.source)
                      : "this device's peak is unknown; set run.peak_tflops to see MFU");
+  }
+
+  // One rank that falls back to slower kernels slows them all, so any rank's warning is shown.
+  void pass_on_warnings() {
+    std::string mine = std::exchange(*placement_.warning, {});
+    if (!mine.empty()) mine = fmt::format("rank {} on {}: {}", world_.rank(), host_name(), mine);
+    const std::string first = first_word(world_, mine);
+    if (!first.empty()) console_.say(first);
   }
 
   StepMetrics measure(const StepBatch& batch, const StepResult& result, double seconds) const {

@@ -21,7 +21,6 @@ class CudaKernels final : public Kernels {
         scratch_(device),
         context_{device->native(Stream::compute),
                  [this](int64_t bytes) { return scratch_.get(bytes); }},
-        matmuls_(capability),
         attention_(device, capability, !options.reproducible, options.warn) {}
 
   void matmul(const Matmul& args) override { matmuls_.run(context_, args); }

@@ -15,9 +15,12 @@
 namespace lockstep::cuda {
 namespace {
 
-// A document of more than one tile, one of a single token, and a spare slot after the third.
-constexpr std::array<int32_t, 4> kOffsets = {0, 131, 132, 169};
+// Documents of more than one tile and of a single token; as in a real batch, several slots are
+// spare.
+constexpr std::array<int32_t, 6> kOffsets = {0, 131, 132, 150, 160, 169};
 constexpr int64_t kTokens = kOffsets.back();
+// The plan's 256 tokens and a tile more.
+constexpr int64_t kRoom = 384;
 // Narrow enough for one key too many or too few to show.
 constexpr int64_t kWidestWindow = 16;
 
@@ -39,6 +42,15 @@ class Matrices {
     return {held_.back().get(), dtype, rows, cols, cols};
   }
 
+  // NaN throughout, and also past the last token, where a run has stale memory that must not
+  // matter.
+  View per_token(DType dtype, int64_t cols) {
+    const View room = empty(dtype, kRoom, cols);
+    const std::vector<std::byte> nans(room.bytes(), std::byte{0xFF});
+    upload_now(*device_, nans.data(), room);
+    return room.row_range(0, kTokens);
+  }
+
   View integers(std::span<const int32_t> values) {
     const View view = empty(DType::int32, 1, std::ssize(values));
     upload_now(*device_, values.data(), view);
@@ -46,7 +58,7 @@ class Matrices {
   }
 
   View normal(DType dtype, int64_t cols, int64_t stride, float deviation) {
-    const View view = empty(dtype, kTokens, stride);
+    const View view = per_token(dtype, stride);
     std::vector<float> values(view.size());
     fill_normal(held_.size(), 0, deviation, values);
     std::vector<std::byte> stored(view.bytes());
@@ -94,11 +106,9 @@ Trial make_inputs(Matrices& matrices, const AttentionShape& shape) {
 }
 
 Trial with_outputs(Matrices& matrices, Trial trial) {
-  const auto like = [&](const View& view) {
-    return matrices.empty(view.dtype, kTokens, view.cols);
-  };
+  const auto like = [&](const View& view) { return matrices.per_token(view.dtype, view.cols); };
   trial.args.out = like(trial.args.q);
-  trial.args.log_sum_exp = matrices.empty(DType::fp32, kTokens, trial.args.heads);
+  trial.args.log_sum_exp = matrices.per_token(DType::fp32, trial.args.heads);
   trial.gradients.dq = like(trial.args.q);
   trial.gradients.dk = like(trial.args.k);
   trial.gradients.dv = like(trial.args.v);

@@ -14,6 +14,9 @@
 namespace lockstep::cuda {
 namespace {
 
+// What Hopper needs. Older cards use it to split a small weight's gradient over many tokens.
+constexpr int64_t kWorkspaceBytes = int64_t{32} << 20;
+
 constexpr int64_t kScratchAlignment = 256;
 // No kernel gains from more.
 constexpr int64_t kBestAlignment = 16;
@@ -68,11 +71,10 @@ void copy_rows(const View& from, const View& to, cudaStream_t stream) {
 // A plan counts on the alignment that the strides allow. An operand that starts off it gets a place
 // in scratch memory, behind the workspace: another plan would be slower, and give other bits.
 struct Placement {
-  Placement(const LaunchContext& context, const Matmul& args, int64_t workspace_bytes)
-      : aligned(args) {
+  Placement(const LaunchContext& context, const Matmul& args) : aligned(args) {
     const std::array operands{&aligned.a, &aligned.b, &aligned.out, &aligned.bias};
     std::array<int64_t, operands.size()> offsets{};
-    int64_t bytes = workspace_bytes;
+    int64_t bytes = kWorkspaceBytes;
     for (size_t i = 0; i < operands.size(); ++i) {
       const Shape shape(*operands[i]);
       const int64_t needed = operands[i] == &aligned.bias ? kBestAlignment : shape.alignment();
@@ -110,7 +112,7 @@ void store_empty_product(const Matmul& args, cudaStream_t stream) {
 // out' = op(b)' op(a)': its A is our b.
 class Matmuls::Plans {
  public:
-  explicit Plans(uint64_t workspace_bytes) : workspace_bytes_(workspace_bytes) {
+  Plans() {
     cublasLtHandle_t handle = nullptr;
     check(api_.cublasLtCreate(&handle), "start");
     handle_ = {handle, api_.cublasLtDestroy};
@@ -124,7 +126,7 @@ class Matmuls::Plans {
     check(api_.cublasLtMatmul(handle_.get(), plan.operation.get(), &alpha, args.b.data,
                               plan.b.get(), args.a.data, plan.a.get(), &beta, args.out.data,
                               plan.out.get(), args.out.data, plan.out.get(), &plan.algorithm,
-                              workspace, workspace_bytes_, stream),
+                              workspace, kWorkspaceBytes, stream),
           "multiply");
   }
 
@@ -174,7 +176,7 @@ class Matmuls::Plans {
       check(api_.cublasLtMatmulPreferenceSetAttribute(wishes, attribute, &value, sizeof value),
             "describe a search");
     };
-    wish(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, workspace_bytes_);
+    wish(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{kWorkspaceBytes});
     // The other schemes round partial sums to the output's type.
     wish(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
     wish(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, problem.b.alignment());
@@ -215,16 +217,12 @@ class Matmuls::Plans {
     fail("cuBLASLt could not {}: {}", action, api_.cublasLtGetStatusString(status));
   }
 
-  uint64_t workspace_bytes_;
   Cublas api_;
   Owned<cublasLtHandle_t> handle_;
   std::map<Problem, Plan> plans_;
 };
 
-// The workspace has the size that NVIDIA recommends for the card.
-Matmuls::Matmuls(int capability)
-    : workspace_bytes_((capability >= 90 ? 32 : 4) << 20),
-      plans_(std::make_unique<Plans>(workspace_bytes_)) {}
+Matmuls::Matmuls() : plans_(std::make_unique<Plans>()) {}
 Matmuls::~Matmuls() = default;
 
 void Matmuls::run(const LaunchContext& context, const Matmul& args) {
@@ -233,7 +231,7 @@ void Matmuls::run(const LaunchContext& context, const Matmul& args) {
     store_empty_product(args, context.stream);
     return;
   }
-  const auto [aligned, workspace] = Placement(context, args, workspace_bytes_);
+  const auto [aligned, workspace] = Placement(context, args);
   copy_rows(args.a, aligned.a, context.stream);
   copy_rows(args.b, aligned.b, context.stream);
   copy_rows(args.bias, aligned.bias, context.stream);

@@ -10,7 +10,7 @@ namespace lockstep::cuda {
 // and strides: nothing is timed, and addresses play no part.
 class Matmuls {
  public:
-  explicit Matmuls(int capability);
+  Matmuls();
   ~Matmuls();
 
   void run(const LaunchContext& context, const Matmul& args);
@@ -18,7 +18,6 @@ class Matmuls {
  private:
   class Plans;
 
-  int64_t workspace_bytes_;
   std::unique_ptr<Plans> plans_;
 };
 

@@ -1,8 +1,9 @@
 // Attention as cuDNN documents it for packed tensors. It reaches memory only through a layout's
 // dimensions and strides and the tables on the device, so a mistake in those gives a wrong result.
 //
-// Settings::cudnn plants a failure: "missing", "refuses_backward", "refuses_long", "cannot_run",
-// or the wrong results "no_scale", "wide_window", "base_2", "first_head_only" and "spare_nan".
+// Settings::cudnn plants a failure: "missing", "missing_on_rank_1", "refuses_backward",
+// "refuses_long", "cannot_run", or the wrong results "no_scale", "wide_window", "base_2",
+// "first_head_only" and "spare_nan".
 #include "kernels/cuda/cudnn.h"
 
 #include <algorithm>
@@ -230,7 +231,9 @@ class PlainCudnn final : public Cudnn {
 }  // namespace
 
 std::unique_ptr<Cudnn> load_cudnn(cudaStream_t stream) {
-  require(!planted("missing"), "cannot load cuDNN");
+  const char* rank = std::getenv("OMPI_COMM_WORLD_RANK");
+  const bool on_rank_1 = rank != nullptr && std::string_view(rank) == "1";
+  require(!planted("missing") && !(on_rank_1 && planted("missing_on_rank_1")), "cannot load cuDNN");
   return std::make_unique<PlainCudnn>(stream);
 }
 

@@ -251,6 +251,7 @@ TEST_F(EmulatedRun, AttentionGoesToCudnnUnlessItFailsItsTrialOrBitsMustRepeat) {
   const Launch faulty = emulated(2, {{"CUDNN", "base_2"}});
   const std::string warning = "own attention kernels instead of cuDNN's";
   expect_said_once(try_train(settings, faulty), 0, warning);
+  expect_said_once(try_train(settings, emulated(2, {{"CUDNN", "missing_on_rank_1"}})), 0, warning);
   EXPECT_THAT(try_train(with(settings, {{"train.reproducible", "true"}}), faulty).err,
               Not(HasSubstr(warning)));
 }
