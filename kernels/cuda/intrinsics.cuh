@@ -121,7 +121,7 @@ template <typename... Parameters>
 void launch(void (*kernel)(Parameters...), dim3 grid, dim3 block, size_t shared_bytes,
             cudaStream_t stream, std::type_identity_t<Parameters>... arguments) {
   // Past 48 KiB a kernel must opt in, and its static shared memory counts too.
-  if (shared_bytes > 32 * 1024) {
+  if (shared_bytes > size_t{32} * 1024) {
     check(cudaFuncSetAttribute(reinterpret_cast<const void*>(kernel),
                                cudaFuncAttributeMaxDynamicSharedMemorySize,
                                static_cast<int>(shared_bytes)),

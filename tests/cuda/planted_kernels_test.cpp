@@ -211,10 +211,10 @@ __global__ void write_past_global(const float*, float* out, bool planted) {
   out[planted ? 256 : 255] = 1;
 }
 
-__global__ void write_past_static(const float*, float* out, bool planted) {
+__global__ void write_past_static(const float* in, float*, bool planted) {
   __shared__ float values[8];
   float* volatile unbounded = values;
-  unbounded[planted ? 8 : 7] = out[0];
+  unbounded[planted ? 8 : 7] = in[0];
 }
 
 __global__ void write_past_dynamic(const float*, float*, bool planted) {

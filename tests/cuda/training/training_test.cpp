@@ -98,7 +98,7 @@ TEST_P(HalfPrecision, MatchesTheCpuWithTheSameBitsUnderAnyOffloadAndStreamOrder)
   expect_close(reference, train(settings), GetParam());
   for (const std::string offload : {"none", "optimizer", "all"}) {
     for (const std::string order : {kStreamOrders[0], kStreamOrders[1]}) {
-      SCOPED_TRACE("offload " + offload + ", streams " + order);
+      SCOPED_TRACE(fmt::format("offload {}, streams {}", offload, order));
       const Settings emulator = {{"STREAMS", order}, {"SEED", "2"}, {"REVERSE_BLOCKS", "0"}};
       expect_same_bits(
           train(with(on_gpu(settings), {{"parallel.offload", offload}}), emulated(2, emulator)),
