@@ -5,11 +5,11 @@
 #include <utility>
 
 #include "core/error.h"
-#include "core/integers.h"
 #include "model/flops.h"
 #include "model/parameters.h"
 #include "optim/schedule.h"
 #include "parallel/agreement.h"
+#include "train/advice.h"
 #include "train/checkpoint/checkpoints.h"
 #include "train/console.h"
 #include "train/results.h"
@@ -95,25 +95,8 @@ class Run {
     return true;
   }
 
-  void name_doubtful_keys() {
-    const int64_t vocabulary = config_.model.shape.vocab_size;
-    if (!placement_.backend->device().is_host() && vocabulary % 8 != 0 && vocabulary > 1024) {
-      console_.say(
-          fmt::format("warning: a GPU's fastest matmuls want model.vocab_size to be a multiple of "
-                      "8, such as {}",
-                      round_up(vocabulary, 64)));
-    }
-    // These two stay valid, so that --set alone can switch the schedule or recompute.
-    if (config_.optim.decay_steps && config_.optim.schedule != ScheduleKind::wsd) {
-      console_.say("warning: optim.decay_steps has no effect, since optim.schedule is not wsd");
-    }
-    if (config_.train.recompute_layers && config_.train.recompute == Recompute::none) {
-      console_.say("warning: train.recompute_layers has no effect, since train.recompute is none");
-    }
-  }
-
   void announce() {
-    name_doubtful_keys();
+    warn_of_doubtful_keys(config_, placement_.backend->device(), console_.notify());
     const std::optional<double> stated = config_.run.peak_tflops;
     peak_ = stated ? PeakRate{*stated * 1e12, "run.peak_tflops"}
                    : placement_.backend->kernels().peak_rate(placement_.precision);
@@ -173,8 +156,9 @@ class Run {
   // What would follow the next step before the job could end.
   double seconds_to_stop() const {
     double saving = checkpoints_.seconds_to_save();
-    if (saving == 0)
+    if (saving == 0) {
       saving = static_cast<double>(trainer_.memory().state) / kAssumedSaveBytesPerSecond;
+    }
     return saving + (validates_at(step() + 1) ? validation_seconds_ : 0);
   }
 
@@ -214,19 +198,6 @@ class Run {
   PeakRate peak_;
   double validation_seconds_ = 0;
 };
-
-std::string ways_to_save_memory(const Config& config) {
-  std::string ways;
-  if (config.train.micro_batch > 1) ways += "a smaller train.micro_batch, ";
-  if (config.train.recompute != Recompute::full || config.train.recompute_layers) {
-    ways += "train.recompute: full on every layer, ";
-  }
-  if (config.parallel.zero_stage < 3) ways += "parallel.zero_stage: 3, ";
-  if (config.run.device != DeviceKind::cpu && config.parallel.offload != Offload::all) {
-    ways += "parallel.offload on a GPU, ";
-  }
-  return ways + "a shorter data.seq_len, more GPUs or nodes";
-}
 
 }  // namespace
 

@@ -1,0 +1,37 @@
+#include "train/advice.h"
+
+#include "core/integers.h"
+
+namespace lockstep {
+
+void warn_of_doubtful_keys(const Config& config, const Device& device, const Notify& notify) {
+  constexpr int64_t kNegligibleVocabulary = 1024;
+  const int64_t vocabulary = config.model.shape.vocab_size;
+  if (!device.is_host() && vocabulary % 8 != 0 && vocabulary > kNegligibleVocabulary) {
+    notify(
+        fmt::format("warning: a GPU's fastest matmuls need an aligned model.vocab_size, such as {}",
+                    round_up(vocabulary, 64)));
+  }
+  // These two stay valid, so that --set alone can switch the schedule or recompute.
+  if (config.optim.decay_steps && config.optim.schedule != ScheduleKind::wsd) {
+    notify("warning: optim.decay_steps has no effect, since optim.schedule is not wsd");
+  }
+  if (config.train.recompute_layers && config.train.recompute == Recompute::none) {
+    notify("warning: train.recompute_layers has no effect, since train.recompute is none");
+  }
+}
+
+std::string ways_to_save_memory(const Config& config) {
+  std::string ways;
+  if (config.train.micro_batch > 1) ways += "a smaller train.micro_batch, ";
+  if (config.train.recompute != Recompute::full || config.train.recompute_layers) {
+    ways += "train.recompute: full on every layer, ";
+  }
+  if (config.parallel.zero_stage < 3) ways += "parallel.zero_stage: 3, ";
+  if (config.run.device != DeviceKind::cpu && config.parallel.offload != Offload::all) {
+    ways += "parallel.offload on a GPU, ";
+  }
+  return ways + "a shorter data.seq_len, more GPUs or nodes";
+}
+
+}  // namespace lockstep

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string>
+
+#include "core/device.h"
+#include "core/text.h"
+#include "train/options.h"
+
+// What a run tells its user about settings that are valid but unwise.
+namespace lockstep {
+
+void warn_of_doubtful_keys(const Config& config, const Device& device, const Notify& notify);
+
+// The settings that could still need less memory, as a list for a message.
+std::string ways_to_save_memory(const Config& config);
+
+}  // namespace lockstep
