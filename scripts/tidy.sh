@@ -23,7 +23,8 @@ passed=.cache/tidy/$source
 key=$(fingerprint | sha256sum)
 [[ -f $passed && $(<"$passed") == "$key" ]] && exit 0
 
-if ! findings=$(clang-tidy -p build --quiet "$source" 2>&1); then
+# The commands are GCC's, and clang has no use for some of their flags.
+if ! findings=$(clang-tidy -p build --quiet --extra-arg=-Qunused-arguments "$source" 2>&1); then
   printf '%s\n' "$findings"
   exit 1
 fi

@@ -39,7 +39,7 @@ class Batch : public ::testing::Test {
  protected:
   std::string corpus(int64_t longest) const {
     return project.corpus("five", {text_record(1, 1), text_record(2, 2), text_record(3, 4),
-                                         text_record(4, 8), text_record(5, longest)});
+                                   text_record(4, 8), text_record(5, longest)});
   }
 
   TinyProject project;

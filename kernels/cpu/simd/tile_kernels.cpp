@@ -84,7 +84,8 @@ void multiply_block(const TileProduct& product, const Block& block) {
       } while (--pairs > 0);
     }
   }
-  for (const float* end = block.b + product.depth * b_step; b != end;) step();
+  const float* const last = block.b + product.depth * b_step;
+  while (b != last) step();
   const bool accumulate = product.accumulate;
   const int64_t c_stride = product.c_stride;
   float* c = block.c;

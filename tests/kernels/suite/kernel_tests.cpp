@@ -125,7 +125,8 @@ std::vector<float> middle_document(Backend& backend, DType dtype, float neighbou
   const Tensor qkv = make_tensor(backend, dtype, kTokens, 4 * kSize, values);
   std::vector<int32_t> positions(kTokens);
   for (int32_t t = 0; t < kTokens; ++t) {
-    positions[t] = t - (t < kFirst ? 0 : t < kFirst + kLength ? kFirst : kFirst + kLength);
+    const int64_t start = t < kFirst ? 0 : t < kFirst + kLength ? kFirst : kFirst + kLength;
+    positions[t] = static_cast<int32_t>(t - start);
   }
   Trial trial(backend, {dtype});
   const auto k_of = [](const View& fused) { return fused.col_range(2 * kSize, kSize); };
