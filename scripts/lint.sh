@@ -9,6 +9,8 @@ install_packages build lint python
 tools=$root/.cache/lint
 make_venv "$tools" "$root/scripts/requirements-lint.txt"
 configure
+"$tools/bin/python" "$root/scripts/tidy_commands.py" "$root/build/compile_commands.json" \
+  "$root/.cache/tidy/compile_commands.json"
 
 files=()
 for file in "$@"; do
@@ -39,7 +41,7 @@ check shellcheck '(\.sh|^run|^\.ci/run)$' shellcheck --external-sources
 check 'ruff format' '\.py$' "$tools/bin/ruff" format --quiet --diff
 check ruff '\.py$' "$tools/bin/ruff" check --quiet
 check mypy '^(?!tests/).*\.py$' "$tools/bin/mypy" --no-error-summary
-check clang-tidy '\.cpp$' tidy
+check clang-tidy '\.(cpp|cu)$' tidy
 
 ((${#failed[@]} == 0)) || die "lint failed: ${failed[*]}"
 say "lint found nothing"

@@ -4,17 +4,18 @@
 set -euo pipefail
 source=$1
 
-if ! command=$(grep -F -- "$(pwd -P)/$source" build/compile_commands.json); then
+path=$(pwd -P)/$source
+if ! grep -qF -- "$path" .cache/tidy/compile_commands.json; then
   echo "clang-tidy: $source is not part of this build, so it is not checked" >&2
   exit 0
 fi
 
 fingerprint() {
-  echo "$command"
+  grep -F -- "$path" build/compile_commands.json
   clang-tidy --version
   clang-tidy -p build --dump-config "$source"
   # -MG also lists the headers that it cannot find, which are the libraries'.
-  for file in $(g++ -std=c++20 -MM -MG -I. "$source"); do
+  for file in $(g++ -std=c++20 -MM -MG -I. -x c++ "$source"); do
     [[ ! -f $file ]] || cat "$file"
   done
 }
@@ -23,8 +24,7 @@ passed=.cache/tidy/$source
 key=$(fingerprint | sha256sum)
 [[ -f $passed && $(<"$passed") == "$key" ]] && exit 0
 
-# The commands are GCC's, and clang has no use for some of their flags.
-if ! findings=$(clang-tidy -p build --quiet --extra-arg=-Qunused-arguments "$source" 2>&1); then
+if ! findings=$(clang-tidy -p .cache/tidy --quiet "$source" 2>&1); then
   printf '%s\n' "$findings"
   exit 1
 fi

@@ -92,9 +92,9 @@ struct SharedTile {
     constexpr int kPassRows = kMmaThreads / kChunks;
     const int row = thread_in_block() / kChunks;
     const int chunk = thread_in_block() % kChunks;
-    const int rows_left =
-        chunk * kChunk < head.cols ? static_cast<int>(head.rows) - first - row : 0;
-    const T* from = row_of<T>(head, first + row) + chunk * kChunk;
+    const int col = chunk * kChunk;
+    const int rows_left = col < head.cols ? static_cast<int>(head.rows) - first - row : 0;
+    const T* from = row_of<T>(head, first + row) + col;
 #pragma unroll
     for (int pass = 0; pass < kRows; pass += kPassRows, from += kPassRows * head.stride) {
       cp_async_16(at(row, chunk, pass, 0), from, pass < rows_left);
@@ -196,7 +196,8 @@ __device__ __forceinline__ void store_rows(Fragments<kRows, kHead>& values, cons
 #pragma unroll
   for (int pass = 0; pass < kRows; pass += kWarp / staging.kChunks) {
     const int row = pass + lane / staging.kChunks;
-    if (first + row < head.rows && chunk * kChunk < head.cols) {
+    const int col = chunk * kChunk;
+    if (first + row < head.rows && col < head.cols) {
       reinterpret_cast<uint4*>(row_of<T>(head, first + row))[chunk] =
           *reinterpret_cast<const uint4*>(staging.at(row, chunk, 0, 0));
     }

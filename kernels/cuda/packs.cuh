@@ -39,10 +39,10 @@ template <typename T>
 __device__ __forceinline__ uint32_t pack_pair(float first, float second) {
   uint32_t word;
   if constexpr (std::is_same_v<T, __half>) {
-    const __half2 pair = __floats2half2_rn(first, second);
+    const __half2_raw pair = __floats2half2_rn(first, second);
     memcpy(&word, &pair, sizeof word);
   } else {
-    const __nv_bfloat162 pair = __floats2bfloat162_rn(first, second);
+    const __nv_bfloat162_raw pair = __floats2bfloat162_rn(first, second);
     memcpy(&word, &pair, sizeof word);
   }
   return word;

@@ -7,6 +7,7 @@ namespace {
 
 // 16-bit elements travel in pairs, as words.
 template <typename T>
+// NOLINTNEXTLINE(readability-non-const-parameter): the check misses the write in a template
 __global__ void mma_probe_kernel(const uint32_t* in, float* out) {
   constexpr int kRowWords = 8;
   const int group = lane_in_warp() / 4;
@@ -19,7 +20,7 @@ __global__ void mma_probe_kernel(const uint32_t* in, float* out) {
     a[i] = in[(group + 8 * (i % 2)) * kRowWords + member + 4 * (i / 2)];
     c[i] = out[sum_at(i)];
   }
-  const uint32_t* column = in + (16 + group) * kRowWords;
+  const uint32_t* column = &in[(16 + int64_t{group}) * kRowWords];
   mma_m16n8k16<T>(c, a, column[member], column[member + 4]);
 #pragma unroll
   for (int i = 0; i < 4; ++i) out[sum_at(i)] = c[i];
@@ -47,7 +48,7 @@ __global__ void cp_async_probe_kernel(const float* in, float* out) {
   float* rows = dynamic_shared<float>();
   const int lane = lane_in_warp();
   const bool valid = lane % kProbeInvalidEvery != 0;
-  const auto start = [&](int row) {
+  const auto start = [&](int64_t row) {
     for (int col = 0; col < kCols; ++col) rows[row * kCols + col] = -1;
     __syncthreads();
     if constexpr (kCols == 4) {

@@ -46,7 +46,7 @@ __global__ void __launch_bounds__(kBlock)
   const auto fetch = [&](int64_t first_row) {
 #pragma unroll
     for (int i = 0; i < kPacksInFlight; ++i) {
-      const int64_t row = first_row + i * kPassRows + pack_row;
+      const int64_t row = first_row + int64_t{i} * kPassRows + pack_row;
       if (row < rows.rows)
         packs[i] = load_pack(row_of<T>(rows, row), first_col + pack_col, rows.cols);
     }

@@ -117,13 +117,15 @@ namespace lockstep::cuda {
 template <typename Argument>
 void describe_argument(Argument argument, emulator::KernelLaunch& launch) {
   static_assert(std::is_trivially_copyable_v<Argument>);
-  launch.argument_bytes += sizeof(Argument);
+  // NOLINTNEXTLINE(bugprone-sizeof-expression): an argument may well be a pointer
+  constexpr size_t kBytes = sizeof(Argument);
+  launch.argument_bytes += kBytes;
   if constexpr (alignof(Argument) >= alignof(void*)) {
 #if __has_builtin(__builtin_clear_padding)
     // Padding often holds an old stack address.
     __builtin_clear_padding(&argument);
 #endif
-    const void* words[sizeof(Argument) / alignof(void*)];
+    const void* words[kBytes / alignof(void*)];
     std::memcpy(words, &argument, sizeof words);
     for (const void* word : words) launch.possible_pointers.push_back(word);
   }
