@@ -14,8 +14,8 @@
 #include "launch/eval_command.h"
 #include "launch/generate_command.h"
 #include "launch/versions/versions.h"
-#include "parallel/agreement.h"
-#include "parallel/slurm.h"
+#include "parallel/comm/agreement.h"
+#include "parallel/comm/slurm.h"
 #include "train/train.h"
 
 namespace lockstep {

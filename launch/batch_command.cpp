@@ -4,6 +4,8 @@
 #include <cmath>
 #include <limits>
 
+#include "checkpoint/fork_point.h"
+#include "checkpoint/manifest.h"
 #include "core/error.h"
 #include "core/output.h"
 #include "data/read_corpus.h"
@@ -12,9 +14,7 @@
 #include "launch/config/load_config.h"
 #include "launch/config/value_kinds.h"
 #include "launch/flag_values.h"
-#include "train/checkpoint/fork_point.h"
-#include "train/checkpoint/manifest.h"
-#include "train/monitor/rollbacks.h"
+#include "monitor/rollbacks.h"
 
 namespace lockstep {
 namespace {

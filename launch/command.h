@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "core/text.h"
-#include "parallel/world.h"
+#include "parallel/comm/world.h"
 
 namespace lockstep {
 

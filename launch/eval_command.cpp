@@ -2,9 +2,9 @@
 
 #include "core/error.h"
 #include "core/output.h"
+#include "inference/evaluate.h"
 #include "launch/config/inference_config.h"
 #include "launch/config/keys.h"
-#include "train/inference/evaluate.h"
 #include "train/same_input.h"
 
 namespace lockstep {

@@ -2,11 +2,11 @@
 
 #include <optional>
 
+#include "checkpoint/export_adapter.h"
+#include "checkpoint/stored_model.h"
+#include "checkpoint/stored_model_type.h"
 #include "core/error.h"
 #include "model/hub/model_writer.h"
-#include "train/checkpoint/export_adapter.h"
-#include "train/checkpoint/stored_model.h"
-#include "train/checkpoint/stored_model_type.h"
 
 namespace lockstep {
 namespace {

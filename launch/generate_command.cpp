@@ -7,9 +7,9 @@
 
 #include "core/error.h"
 #include "core/output.h"
+#include "inference/generate_text.h"
 #include "launch/config/inference_config.h"
 #include "launch/flag_values.h"
-#include "train/inference/generate_text.h"
 
 namespace lockstep {
 namespace {

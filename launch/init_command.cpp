@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "checkpoint/stored_model.h"
 #include "core/error.h"
 #include "core/file.h"
 #include "data/formats/data_file.h"
@@ -11,7 +12,6 @@
 #include "hub/models.h"
 #include "launch/config/setting.h"
 #include "launch/starter_config.h"
-#include "train/checkpoint/stored_model.h"
 
 namespace lockstep {
 namespace {

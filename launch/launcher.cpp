@@ -12,9 +12,9 @@
 #include "launch/command_line.h"
 #include "launch/program.h"
 #include "launch/ranks_flag.h"
-#include "parallel/launcher_link.h"
-#include "parallel/launcher_variables.h"
-#include "parallel/mpirun.h"
+#include "parallel/comm/launcher_link.h"
+#include "parallel/comm/launcher_variables.h"
+#include "parallel/comm/mpirun.h"
 #include "train/stop_request.h"
 
 namespace lockstep {

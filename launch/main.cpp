@@ -4,9 +4,9 @@
 #include "launch/command.h"
 #include "launch/launcher.h"
 #include "launch/program.h"
-#include "parallel/launcher_link.h"
-#include "parallel/launcher_variables.h"
-#include "parallel/world.h"
+#include "parallel/comm/launcher_link.h"
+#include "parallel/comm/launcher_variables.h"
+#include "parallel/comm/world.h"
 #include "train/stop_request.h"
 
 int main(int argc, char** argv) try {

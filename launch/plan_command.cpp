@@ -7,9 +7,9 @@
 #include "core/output.h"
 #include "launch/config/load_config.h"
 #include "launch/flag_values.h"
-#include "train/plan/choices.h"
-#include "train/plan/plan_report.h"
-#include "train/plan/search.h"
+#include "plan/choices.h"
+#include "plan/plan_report.h"
+#include "plan/search.h"
 
 namespace lockstep {
 namespace {

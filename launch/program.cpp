@@ -26,7 +26,7 @@
 #include "launch/selfcheck_command.h"
 #include "launch/tokenize_command.h"
 #include "launch/train_command.h"
-#include "parallel/launcher_link.h"
+#include "parallel/comm/launcher_link.h"
 #include "train/same_input.h"
 
 namespace lockstep {

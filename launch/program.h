@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "launch/command.h"
-#include "parallel/world.h"
+#include "parallel/comm/world.h"
 
 namespace lockstep {
 

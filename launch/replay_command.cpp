@@ -1,13 +1,13 @@
 #include "launch/replay_command.h"
 
+#include "checkpoint/checksum.h"
+#include "checkpoint/manifest.h"
 #include "core/error.h"
 #include "core/output.h"
 #include "launch/config/load_config.h"
 #include "launch/flag_values.h"
-#include "train/checkpoint/checksum.h"
-#include "train/checkpoint/manifest.h"
-#include "train/monitor/recorded_steps.h"
-#include "train/monitor/replay.h"
+#include "monitor/recorded_steps.h"
+#include "monitor/replay.h"
 #include "train/same_input.h"
 
 namespace lockstep {

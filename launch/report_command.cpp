@@ -10,7 +10,7 @@
 #include "core/text_file.h"
 #include "launch/config/user_settings.h"
 #include "launch/config/yaml_value.h"
-#include "train/report/html_report.h"
+#include "monitor/report/html_report.h"
 
 namespace lockstep {
 namespace {

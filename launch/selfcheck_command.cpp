@@ -5,7 +5,7 @@
 #include "core/error.h"
 #include "core/file.h"
 #include "core/output.h"
-#include "parallel/gpu_choice.h"
+#include "parallel/comm/gpu_choice.h"
 #include "selfcheck/selfcheck.h"
 
 namespace lockstep {

@@ -1,8 +1,8 @@
 #include "launch/train_command.h"
 
 #include "launch/config/load_config.h"
-#include "parallel/agreement.h"
-#include "parallel/slurm.h"
+#include "parallel/comm/agreement.h"
+#include "parallel/comm/slurm.h"
 #include "train/train.h"
 
 namespace lockstep {

@@ -7,7 +7,7 @@
 #include "model/decoder_block.h"
 #include "model/decoder_inputs.h"
 #include "model/options.h"
-#include "parallel/sharded_units.h"
+#include "parallel/zero/sharded_units.h"
 
 namespace lockstep {
 

@@ -8,8 +8,8 @@
 #include "model/decoder_inputs.h"
 #include "model/find_weight.h"
 #include "model/options.h"
-#include "parallel/sharded_state.h"
-#include "parallel/tensor_group.h"
+#include "parallel/tensor/tensor_group.h"
+#include "parallel/zero/sharded_state.h"
 
 namespace lockstep {
 

@@ -1,7 +1,7 @@
 #include "model/decoder_inputs.h"
 
 #include "core/random.h"
-#include "parallel/tensor_group.h"
+#include "parallel/tensor/tensor_group.h"
 
 namespace lockstep {
 

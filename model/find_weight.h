@@ -5,7 +5,7 @@
 
 #include "autograd/ops.h"
 #include "model/options.h"
-#include "parallel/sharded_state.h"
+#include "parallel/zero/sharded_state.h"
 
 // From a group's parameters, by the ends of their names, to the handles that ops take.
 namespace lockstep {

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "optim/options.h"
-#include "parallel/shard_updater.h"
+#include "parallel/zero/shard_updater.h"
 
 namespace lockstep {
 

@@ -1,6 +1,7 @@
 find_package(MPI REQUIRED COMPONENTS C)
 
-lockstep_library(parallel PUBLIC lockstep_autograd lockstep_cuda
+lockstep_library(parallel FOLDERS comm pipeline tensor zero
+                 PUBLIC lockstep_autograd lockstep_cuda
                  PRIVATE lockstep_nccl_headers MPI::MPI_C OpenMP::OpenMP_CXX)
 # Only MPI's C interface is used.
 target_compile_definitions(lockstep_parallel PUBLIC OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "parallel/communicator.h"
+#include "parallel/comm/communicator.h"
 #include "parallel/parameter.h"
 
 namespace lockstep {

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "parallel/world.h"
+#include "parallel/comm/world.h"
 
 namespace lockstep {
 

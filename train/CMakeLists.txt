@@ -2,10 +2,10 @@
 set(HDF5_PREFER_PARALLEL OFF)
 find_package(HDF5 REQUIRED COMPONENTS C)
 
-add_subdirectory(report)
+add_subdirectory(../monitor/report report)
 
 lockstep_library(train
-  FOLDERS checkpoint inference monitor objectives plan
+  FOLDERS ../checkpoint ../inference ../monitor objectives ../plan
   PUBLIC lockstep_model lockstep_data lockstep_optim lockstep_report lockstep_hub
   PRIVATE HDF5::HDF5 nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX PkgConfig::xxhash
           Threads::Threads)

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "train/monitor/computed_step.h"
+#include "monitor/computed_step.h"
 #include "train/options.h"
 #include "train/trainer.h"
 

@@ -10,7 +10,7 @@
 #include "core/error.h"
 #include "core/file.h"
 #include "data/cache/token_cache.h"
-#include "parallel/agreement.h"
+#include "parallel/comm/agreement.h"
 #include "train/step_shapes.h"
 
 namespace lockstep {

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "parallel/mesh.h"
-#include "parallel/sharded_units.h"
+#include "parallel/zero/sharded_units.h"
 #include "train/options.h"
 
 // From the keys of `parallel` to a mesh, and to each rank's part of the model.

@@ -10,9 +10,9 @@
 #include "core/dtype.h"
 #include "data/options.h"
 #include "model/options.h"
+#include "monitor/options.h"
 #include "optim/options.h"
 #include "parallel/options.h"
-#include "train/monitor/options.h"
 #include "train/objectives/options.h"
 
 namespace lockstep {

@@ -7,12 +7,12 @@
 
 #include "core/integers.h"
 #include "kernels/cpu/cpu_backend.h"
-#include "parallel/activity.h"
-#include "parallel/agreement.h"
-#include "parallel/core_share.h"
-#include "parallel/gpu_choice.h"
-#include "parallel/mpi_communicator.h"
-#include "parallel/nccl_communicator.h"
+#include "parallel/comm/activity.h"
+#include "parallel/comm/agreement.h"
+#include "parallel/comm/core_share.h"
+#include "parallel/comm/gpu_choice.h"
+#include "parallel/comm/mpi_communicator.h"
+#include "parallel/comm/nccl_communicator.h"
 #include "train/layout.h"
 #include "train/precision.h"
 

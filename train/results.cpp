@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
+#include "checkpoint/catalog.h"
+#include "checkpoint/export_adapter.h"
+#include "checkpoint/stored_model.h"
+#include "checkpoint/stored_model_type.h"
 #include "model/hub/model_writer.h"
-#include "train/checkpoint/catalog.h"
-#include "train/checkpoint/export_adapter.h"
-#include "train/checkpoint/stored_model.h"
-#include "train/checkpoint/stored_model_type.h"
-#include "train/monitor/gather.h"
+#include "monitor/gather.h"
 #include "train/run_files.h"
 #include "train/weights_hash.h"
 

@@ -5,13 +5,13 @@
 #include <algorithm>
 #include <utility>
 
+#include "checkpoint/fork_point.h"
 #include "model/parameters.h"
-#include "parallel/agreement.h"
+#include "parallel/comm/agreement.h"
+#include "plan/choices.h"
+#include "plan/refusal.h"
 #include "train/advice.h"
-#include "train/checkpoint/fork_point.h"
 #include "train/layout.h"
-#include "train/plan/choices.h"
-#include "train/plan/refusal.h"
 #include "train/run_facts.h"
 
 namespace lockstep {

@@ -2,11 +2,11 @@
 
 #include <fmt/format.h>
 
+#include "checkpoint/catalog.h"
+#include "checkpoint/export_damage.h"
+#include "checkpoint/resume_policy.h"
 #include "core/error.h"
-#include "parallel/agreement.h"
-#include "train/checkpoint/catalog.h"
-#include "train/checkpoint/export_damage.h"
-#include "train/checkpoint/resume_policy.h"
+#include "parallel/comm/agreement.h"
 #include "train/results.h"
 
 namespace lockstep {

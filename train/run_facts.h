@@ -1,8 +1,8 @@
 #pragma once
 
+#include "checkpoint/run_state.h"
 #include "data/loader.h"
-#include "parallel/world.h"
-#include "train/checkpoint/run_state.h"
+#include "parallel/comm/world.h"
 #include "train/options.h"
 
 namespace lockstep {

@@ -5,7 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/error.h"
-#include "train/report/step_log.h"
+#include "monitor/report/step_log.h"
 
 namespace lockstep {
 namespace {

@@ -10,9 +10,9 @@
 #include <utility>
 
 #include "core/file.h"
-#include "parallel/world.h"
+#include "monitor/report/tensorboard.h"
+#include "parallel/comm/world.h"
 #include "train/details.h"
-#include "train/report/tensorboard.h"
 #include "train/run_files.h"
 #include "train/run_folder_lock.h"
 

@@ -9,7 +9,7 @@
 #include <string>
 
 #include "core/file.h"
-#include "parallel/world.h"
+#include "parallel/comm/world.h"
 
 namespace lockstep {
 

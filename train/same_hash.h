@@ -4,7 +4,7 @@
 #include <string_view>
 
 #include "core/error.h"
-#include "parallel/agreement.h"
+#include "parallel/comm/agreement.h"
 
 namespace lockstep {
 

@@ -7,15 +7,15 @@
 #include <nlohmann/json.hpp>
 #include <vector>
 
+#include "checkpoint/catalog.h"
+#include "checkpoint/checksum.h"
+#include "checkpoint/manifest.h"
+#include "checkpoint/stored_model.h"
 #include "core/file.h"
 #include "core/text.h"
 #include "data/tokenizer/tokenizer_files.h"
 #include "hub/models.h"
 #include "model/hub/model_folder.h"
-#include "train/checkpoint/catalog.h"
-#include "train/checkpoint/checksum.h"
-#include "train/checkpoint/manifest.h"
-#include "train/checkpoint/stored_model.h"
 
 namespace lockstep {
 namespace {

@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "core/error.h"
-#include "parallel/agreement.h"
+#include "parallel/comm/agreement.h"
 #include "train/options.h"
 #include "train/same_hash.h"
 

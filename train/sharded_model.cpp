@@ -9,7 +9,7 @@
 #include "core/exact_sum.h"
 #include "core/integers.h"
 #include "model/parameters.h"
-#include "parallel/stage_mail.h"
+#include "parallel/pipeline/p2p_communicator.h"
 #include "train/layout.h"
 
 namespace lockstep {

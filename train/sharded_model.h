@@ -8,8 +8,8 @@
 
 #include "model/decoder.h"
 #include "model/weight_source.h"
-#include "parallel/gradient_figures.h"
-#include "parallel/sharded_state.h"
+#include "parallel/zero/gradient_metrics.h"
+#include "parallel/zero/sharded_state.h"
 #include "train/options.h"
 #include "train/placement.h"
 

@@ -10,10 +10,10 @@
 #include "core/error.h"
 #include "core/progress.h"
 #include "kernels/cpu/instruction_set.h"
-#include "parallel/launcher_link.h"
-#include "parallel/launcher_variables.h"
+#include "monitor/alerts.h"
+#include "parallel/comm/launcher_link.h"
+#include "parallel/comm/launcher_variables.h"
 #include "train/advice.h"
-#include "train/monitor/alerts.h"
 #include "train/same_input.h"
 #include "train/training_loop.h"
 

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "core/clock.h"
-#include "parallel/world.h"
+#include "parallel/comm/world.h"
 #include "train/options.h"
 
 namespace lockstep {

@@ -3,8 +3,8 @@
 #include <fmt/format.h>
 
 #include "optim/schedule.h"
-#include "parallel/agreement.h"
-#include "train/plan/host_memory.h"
+#include "parallel/comm/agreement.h"
+#include "plan/host_memory.h"
 #include "train/results.h"
 #include "train/run_exports.h"
 #include "train/run_facts.h"

@@ -5,10 +5,10 @@
 #include <optional>
 #include <string>
 
-#include "train/checkpoint/checkpoints.h"
+#include "checkpoint/checkpoints.h"
+#include "monitor/spike_watch.h"
+#include "monitor/step_meter.h"
 #include "train/divergence_check.h"
-#include "train/monitor/spike_watch.h"
-#include "train/monitor/step_meter.h"
 #include "train/run_context.h"
 #include "train/stop_request.h"
 

@@ -7,8 +7,8 @@
 #include "core/device.h"
 #include "model/options.h"
 #include "model/weight_source.h"
+#include "parallel/comm/world.h"
 #include "parallel/parameter.h"
-#include "parallel/world.h"
 
 namespace lockstep {
 

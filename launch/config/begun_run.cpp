@@ -3,7 +3,7 @@
 #include <array>
 #include <string>
 
-#include "train/checkpoint/catalog.h"
+#include "checkpoint/catalog.h"
 
 namespace lockstep {
 

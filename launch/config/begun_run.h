@@ -3,8 +3,8 @@
 #include <filesystem>
 #include <optional>
 
+#include "checkpoint/manifest.h"
 #include "launch/config/user_settings.h"
-#include "train/checkpoint/manifest.h"
 
 // What a config takes over from the run that is already in its run.dir.
 namespace lockstep {

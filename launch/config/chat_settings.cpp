@@ -4,9 +4,9 @@
 #include <filesystem>
 #include <string>
 
+#include "checkpoint/catalog.h"
+#include "checkpoint/manifest.h"
 #include "data/chat/chat_sources.h"
-#include "train/checkpoint/catalog.h"
-#include "train/checkpoint/manifest.h"
 
 namespace lockstep {
 namespace {

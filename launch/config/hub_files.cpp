@@ -4,13 +4,13 @@
 #include <nlohmann/json.hpp>
 #include <string>
 
+#include "checkpoint/catalog.h"
+#include "checkpoint/kept_files.h"
+#include "checkpoint/stored_model.h"
 #include "core/error.h"
 #include "hub/datasets.h"
 #include "hub/models.h"
 #include "launch/config/value_kinds.h"
-#include "train/checkpoint/catalog.h"
-#include "train/checkpoint/kept_files.h"
-#include "train/checkpoint/stored_model.h"
 
 namespace lockstep {
 namespace {

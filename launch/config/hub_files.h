@@ -2,9 +2,9 @@
 
 #include <optional>
 
+#include "checkpoint/manifest.h"
 #include "launch/config/config_use.h"
 #include "launch/config/user_settings.h"
-#include "train/checkpoint/manifest.h"
 
 // Models, tokenizers and sources that a config names on the Hugging Face hub.
 namespace lockstep {

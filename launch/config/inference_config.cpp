@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "checkpoint/stored_model_type.h"
 #include "core/error.h"
 #include "data/chat/chat_template.h"
 #include "hub/datasets.h"
@@ -12,7 +13,6 @@
 #include "launch/config/resolve_model.h"
 #include "launch/config/user_settings.h"
 #include "launch/config/value_kinds.h"
-#include "train/checkpoint/stored_model_type.h"
 
 namespace lockstep {
 namespace {

@@ -3,8 +3,8 @@
 #include <span>
 #include <string>
 
+#include "checkpoint/stored_model.h"
 #include "core/text.h"
-#include "train/checkpoint/stored_model.h"
 #include "train/options.h"
 
 // The configs of commands that run a stored model and have no config file. A run's model brings the

@@ -2,6 +2,8 @@
 
 #include <optional>
 
+#include "checkpoint/kept_files.h"
+#include "checkpoint/stored_model.h"
 #include "core/error.h"
 #include "data/tokenizer.h"
 #include "launch/config/resolve_lora.h"
@@ -9,8 +11,6 @@
 #include "launch/config/resolve_tokens.h"
 #include "model/hub/model_config.h"
 #include "model/hub/model_folder.h"
-#include "train/checkpoint/kept_files.h"
-#include "train/checkpoint/stored_model.h"
 
 namespace lockstep {
 namespace {

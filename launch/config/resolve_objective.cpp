@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <optional>
 
+#include "checkpoint/stored_model.h"
 #include "core/error.h"
 #include "data/tokenizer.h"
-#include "train/checkpoint/stored_model.h"
 
 namespace lockstep {
 namespace {

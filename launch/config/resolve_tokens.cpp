@@ -9,6 +9,8 @@
 #include <string>
 #include <vector>
 
+#include "checkpoint/catalog.h"
+#include "checkpoint/stored_model.h"
 #include "core/error.h"
 #include "core/text.h"
 #include "data/chat/chat_template.h"
@@ -17,8 +19,6 @@
 #include "model/saved_modules.h"
 #include "model/token_tables.h"
 #include "model/untrained_rows.h"
-#include "train/checkpoint/catalog.h"
-#include "train/checkpoint/stored_model.h"
 #include "train/run_files.h"
 
 namespace lockstep {

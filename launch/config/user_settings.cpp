@@ -7,12 +7,12 @@
 #include <utility>
 #include <vector>
 
+#include "checkpoint/catalog.h"
+#include "checkpoint/manifest.h"
 #include "core/error.h"
 #include "core/text_file.h"
 #include "launch/config/key_hints.h"
 #include "launch/config/keys.h"
-#include "train/checkpoint/catalog.h"
-#include "train/checkpoint/manifest.h"
 
 namespace lockstep {
 namespace {

@@ -6,7 +6,7 @@
 #include "model/decoder.h"
 #include "model/generation/kv_cache.h"
 #include "model/weight_source.h"
-#include "parallel/sharded_state.h"
+#include "parallel/zero/sharded_state.h"
 
 namespace lockstep {
 

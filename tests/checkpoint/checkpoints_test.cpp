@@ -1,12 +1,12 @@
 // Saving, resuming and forking, with threads for ranks.
 #include <gmock/gmock.h>
 
+#include "checkpoint/fork_point.h"
+#include "checkpoint/manifest.h"
+#include "checkpoint/stored_model.h"
 #include "model/hub/model_writer.h"
 #include "model/parameters.h"
 #include "tests/checkpoint/fake_run.h"
-#include "train/checkpoint/fork_point.h"
-#include "train/checkpoint/manifest.h"
-#include "train/checkpoint/stored_model.h"
 #include "train/weights_hash.h"
 
 namespace lockstep::testing {

@@ -6,11 +6,11 @@
 #include <cstring>
 #include <thread>
 
+#include "checkpoint/run_start.h"
 #include "core/allocator.h"
 #include "core/error.h"
 #include "core/random.h"
 #include "model/parameters.h"
-#include "train/checkpoint/run_start.h"
 #include "train/weights_hash.h"
 
 namespace lockstep::testing {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "train/checkpoint/checkpoints.h"
+#include "checkpoint/checkpoints.h"
 
 namespace lockstep::testing {
 

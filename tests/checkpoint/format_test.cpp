@@ -3,11 +3,11 @@
 
 #include <numeric>
 
+#include "checkpoint/checkpoint_reader.h"
+#include "checkpoint/shard_file.h"
 #include "tests/checkpoint/fake_job.h"
 #include "tests/checkpoint/tampering.h"
 #include "tests/support/scratch_folder.h"
-#include "train/checkpoint/checkpoint_reader.h"
-#include "train/checkpoint/shard_file.h"
 
 namespace lockstep::testing {
 namespace {

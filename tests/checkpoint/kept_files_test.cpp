@@ -1,16 +1,16 @@
 // What a run keeps, so that it needs none of the files that it began with; and what a replay finds.
-#include "train/checkpoint/kept_files.h"
+#include "checkpoint/kept_files.h"
 
+#include "checkpoint/export_adapter.h"
+#include "checkpoint/launches.h"
+#include "checkpoint/run_start.h"
+#include "checkpoint/stored_model.h"
 #include "data/tokenizer/tokenizer_files.h"
 #include "kernels/cpu/cpu_backend.h"
 #include "model/hub/model_writer.h"
 #include "model/lora.h"
 #include "model/merged_weights.h"
 #include "tests/checkpoint/fake_run.h"
-#include "train/checkpoint/export_adapter.h"
-#include "train/checkpoint/launches.h"
-#include "train/checkpoint/run_start.h"
-#include "train/checkpoint/stored_model.h"
 #include "train/weights_hash.h"
 
 namespace lockstep::testing {

@@ -2,9 +2,9 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "checkpoint/launches.h"
 #include "optim/schedule.h"
 #include "tests/checkpoint/real_run.h"
-#include "train/checkpoint/launches.h"
 
 namespace lockstep::testing {
 namespace {

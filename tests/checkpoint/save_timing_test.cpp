@@ -2,10 +2,10 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "checkpoint/save_interval.h"
+#include "plan/host_memory.h"
 #include "tests/checkpoint/fake_run.h"
 #include "tests/checkpoint/real_run.h"
-#include "train/checkpoint/save_interval.h"
-#include "train/plan/host_memory.h"
 
 namespace lockstep::testing {
 namespace {

@@ -1,8 +1,8 @@
 #include "tests/checkpoint/tampering.h"
 
+#include "checkpoint/catalog.h"
+#include "checkpoint/manifest.h"
 #include "core/file.h"
-#include "train/checkpoint/catalog.h"
-#include "train/checkpoint/manifest.h"
 
 namespace lockstep::testing {
 

@@ -1,7 +1,7 @@
 // The input is each log of a run: nothing in it may become markup in the report.
+#include "monitor/report/html_report.h"
 #include "tests/fuzz/fuzz_target.h"
 #include "tests/support/scratch_folder.h"
-#include "train/report/html_report.h"
 
 namespace lockstep::testing {
 

@@ -12,7 +12,7 @@
 #include "data/cache/token_store.h"
 #include "data/read_corpus.h"
 #include "launch/command_line.h"
-#include "parallel/world.h"
+#include "parallel/comm/world.h"
 #include "tests/support/scratch_folder.h"
 
 namespace lockstep::testing {

@@ -2,11 +2,11 @@
 #include <map>
 #include <set>
 
+#include "checkpoint/resume_policy.h"
 #include "launch/config/keys.h"
 #include "launch/config/user_settings.h"
 #include "launch/program.h"
 #include "tests/launch/config_fixture.h"
-#include "train/checkpoint/resume_policy.h"
 
 namespace lockstep::testing {
 namespace {

@@ -1,9 +1,9 @@
 #include <gmock/gmock.h>
 
+#include "checkpoint/catalog.h"
+#include "checkpoint/manifest.h"
 #include "launch/config/load_config.h"
 #include "tests/support/scratch_folder.h"
-#include "train/checkpoint/catalog.h"
-#include "train/checkpoint/manifest.h"
 
 namespace lockstep::testing {
 namespace {

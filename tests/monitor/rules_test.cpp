@@ -2,8 +2,8 @@
 #include <gtest/gtest.h>
 
 #include "core/random.h"
-#include "train/monitor/diagnosis.h"
-#include "train/monitor/lag_watch.h"
+#include "monitor/diagnosis.h"
+#include "monitor/lag_watch.h"
 
 namespace lockstep::testing {
 namespace {

@@ -6,7 +6,7 @@
 #include <map>
 
 #include "model/parameters.h"
-#include "parallel/mpi_communicator.h"
+#include "parallel/comm/mpi_communicator.h"
 #include "tests/train/tiny_training.h"
 #include "train/layout.h"
 

@@ -2,7 +2,7 @@
 
 #include <cstdlib>
 
-#include "parallel/gpu_choice.h"
+#include "parallel/comm/gpu_choice.h"
 #include "tests/support/scratch_folder.h"
 
 namespace lockstep::testing {

@@ -5,7 +5,7 @@
 
 #include <deque>
 
-#include "parallel/actions.h"
+#include "parallel/pipeline/schedule.h"
 #include "tests/train/tiny_training.h"
 
 namespace lockstep::testing {

@@ -5,9 +5,9 @@
 #include <set>
 
 #include "model/parameters.h"
+#include "plan/choices.h"
+#include "plan/counting_device.h"
 #include "train/layout.h"
-#include "train/plan/choices.h"
-#include "train/plan/counting_device.h"
 
 namespace lockstep::testing {
 namespace {

@@ -3,10 +3,10 @@
 #include <set>
 
 #include "core/error.h"
+#include "monitor/report/chart_data.h"
+#include "monitor/report/html_report.h"
+#include "monitor/report/tensorboard.h"
 #include "tests/support/scratch_folder.h"
-#include "train/report/chart_data.h"
-#include "train/report/html_report.h"
-#include "train/report/tensorboard.h"
 
 namespace lockstep::testing {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "core/clock.h"
 #include "model/parameters.h"
-#include "parallel/mpi_communicator.h"
+#include "parallel/comm/mpi_communicator.h"
 #include "tests/train/tiny_training.h"
 #include "train/weights_hash.h"
 

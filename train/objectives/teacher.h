@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "train/checkpoint/stored_model.h"
+#include "checkpoint/stored_model.h"
 #include "train/options.h"
 
 // The model of distill.teacher.

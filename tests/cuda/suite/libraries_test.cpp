@@ -3,7 +3,7 @@
 
 #include "core/error.h"
 #include "kernels/cuda/cublas.h"
-#include "parallel/nccl_communicator.h"
+#include "parallel/comm/nccl_communicator.h"
 
 namespace lockstep {
 namespace {

@@ -9,9 +9,9 @@
 
 #include "core/error.h"
 #include "launch/config/load_config.h"
+#include "plan/dry_run.h"
 #include "tests/emulator/control.h"
 #include "tests/emulator/tally.h"
-#include "train/plan/dry_run.h"
 #include "train/step_shapes.h"
 
 namespace lockstep {

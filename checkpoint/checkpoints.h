@@ -1,0 +1,74 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+
+#include "checkpoint/run_state.h"
+#include "core/device.h"
+#include "core/text.h"
+#include "model/weight_source.h"
+#include "parallel/comm/world.h"
+#include "train/options.h"
+#include "train/run_folder.h"
+
+namespace lockstep {
+
+// A run's checkpoints as its loop sees them. Every method is collective.
+//
+//   RunFolder folder(config.run.dir, world);
+//   Checkpoints checkpoints(folder, config, facts, world, device, notify);
+//   const auto start = checkpoints.load(pieces_to_fill);  // none: initialise the weights
+//   if (!checkpoints.begin(plan, pieces_to_save)) return;  // finished before
+//   for (each step) { ...; folder.record(metrics); checkpoints.after_step(step, progress); }
+//   checkpoints.save_last(progress());
+class Checkpoints {
+ public:
+  // The references outlive this. Only the root's `notify` is called.
+  Checkpoints(RunFolder& folder, const Config& config, RunFacts facts, World& world, Device& device,
+              Notify notify);
+  ~Checkpoints();
+
+  // Fills the pieces from the run's newest good checkpoint, or else from run.fork_from; with
+  // neither it returns nothing, having filled the masters from model.init_from if that is set. The
+  // loss scale suits the precision in use. Refuses a config that belongs to another run. Changes no
+  // file.
+  std::optional<Start> load(const StatePieces& to_fill);
+
+  // After load(), for a run with LoRA or DPO: the model that it began with, which a resume finds in
+  // the run's own copy. Not collective.
+  WeightSource& starting_model();
+
+  // Readies the folder for the steps that follow those loaded, of which there may be none if the
+  // last job died before its summary. Returns false, having changed no file, if the run
+  // is finished; refuses a config that would have trained it otherwise. `to_save` are the pieces
+  // that this rank alone writes, at every later save.
+  bool begin(RunPlan plan, const StatePieces& to_save);
+
+  // Whether checkpoint.every_minutes asks for a save now, if the next step takes that long. Not
+  // collective: the root's answer must reach every rank.
+  bool is_due_by_time(double step_seconds) const;
+
+  // Moves a save in the background along, and starts one when checkpoint.every or `due_by_time`
+  // asks for it, except at the last step. The pieces are copied, behind the compute stream, before
+  // this returns; where the copy does not fit, they are written.
+  void after_step(int64_t step, const std::function<Progress()>& progress,
+                  bool due_by_time = false);
+
+  // Returns once no save is under way.
+  void wait();
+
+  // Returns once this step's checkpoint is on the disk, whoever began it.
+  void save_now(const Progress& progress);
+
+  // The same for a launch's last checkpoint. The memory for background saves is given back first.
+  void save_last(const Progress& progress);
+  // What save_now() would take, by the last save; 0 before the first. Not collective.
+  double seconds_to_save() const;
+
+ private:
+  class Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace lockstep

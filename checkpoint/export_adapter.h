@@ -1,0 +1,17 @@
+#pragma once
+
+#include <filesystem>
+
+#include "checkpoint/checkpoint_reader.h"
+#include "core/dtype.h"
+
+namespace lockstep {
+
+inline std::filesystem::path adapter_path(const std::filesystem::path& run_folder) {
+  return run_folder / "adapter";
+}
+
+// Writes a LoRA run's adapters as a folder that PEFT loads. Refuses any other run.
+void export_adapter(CheckpointReader& checkpoint, const std::filesystem::path& folder, DType dtype);
+
+}  // namespace lockstep

@@ -1,0 +1,134 @@
+#include "checkpoint/kept_files.h"
+
+#include <algorithm>
+
+#include "checkpoint/catalog.h"
+#include "checkpoint/shard_file.h"
+#include "core/file.h"
+#include "core/integers.h"
+#include "data/tokenizer/tokenizer_files.h"
+#include "model/hub/model_writer.h"
+#include "model/hub/staged_folder.h"
+#include "model/parameters.h"
+#include "parallel/comm/agreement.h"
+#include "train/weights_hash.h"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+
+fs::path kept_tokenizer_path(const fs::path& run_folder) {
+  return run_folder / "kept" / kTokenizerFolder;
+}
+
+FileTexts files_in(const fs::path& folder) {
+  FileTexts files;
+  if (!fs::is_directory(folder)) return files;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    if (!entry.is_regular_file()) continue;
+    files[entry.path().filename()] = read_file(entry.path(), kMostTokenizerFileBytes);
+  }
+  return files;
+}
+
+struct Share {
+  Shard plan;
+  std::vector<Parameter> parameters;  // of the plan's parts
+};
+
+// An even cut of all parameters laid end to end, so that each rank reads few of them.
+Share share_of(const ModelShape& shape, const World& world) {
+  const int64_t size = ceil_div(parameter_count(shape), world.size());
+  const int64_t begin = size * world.rank();
+  Share share{{.file = shard_name(world.rank())}};
+  int64_t before = 0;
+  for (const ParameterGroup& group : parameter_groups(shape)) {
+    for (const Parameter& parameter : group.parameters) {
+      const int64_t first = std::max<int64_t>(begin - before, 0);
+      const int64_t end = std::min(begin + size - before, parameter.size());
+      before += parameter.size();
+      if (first >= end) continue;
+      share.plan.parts.push_back({kMasters, parameter.name, parameter.shape, first, end - first});
+      share.parameters.push_back(parameter);
+    }
+  }
+  return share;
+}
+
+}  // namespace
+
+TokenFacts keep_tokenizer(const fs::path& run_folder, TokenFacts tokens) {
+  const fs::path kept = kept_tokenizer_path(run_folder);
+  // The other ranks may be reading it, so what is right already stays.
+  if (tokens.files.empty() ? !tokens.origin : tokens.files == files_in(kept)) return tokens;
+  make_folders(kept.parent_path());
+  StagedFolder staged(kept);
+  write_token_files(staged.path(), tokens);
+  tokens.files = files_in(staged.path());
+  staged.publish();
+  return tokens;
+}
+
+std::optional<fs::path> kept_tokenizer_for(const fs::path& run_folder, const std::string& tokenizer,
+                                           bool inherited) {
+  fs::path kept = kept_tokenizer_path(run_folder) / "tokenizer.json";
+  std::error_code absent;
+  if (!fs::exists(kept, absent) || Catalog(run_folder).newest_first().empty()) return std::nullopt;
+  if (tokenizer != "bytes" && !fs::exists(tokenizer, absent)) return kept;
+  const bool changed = inherited && has_identity(run_folder) &&
+                       read_identity(run_folder).tokenizer_hash != tokenizer_hash(tokenizer);
+  return changed ? std::optional(std::move(kept)) : std::nullopt;
+}
+
+fs::path kept_model_path(const fs::path& run_folder) { return run_folder / "kept" / "start"; }
+
+std::string keep_starting_model(const fs::path& run_folder, Manifest about, WeightSource& weights,
+                                World& world) {
+  const fs::path kept = kept_model_path(run_folder);
+  const fs::path partial = kept.parent_path() / ".partial-start";
+  together(world, [&] {
+    if (world.is_root()) remove_path(partial);
+  });
+  WeightsHash hash;
+  std::string mine;
+  together(world, [&] {
+    const Share share = share_of(about.shape, world);
+    std::vector<float> block;
+    make_folders(partial);
+    mine =
+        shard_text(write_shard(partial, share.plan, [&](size_t part, int64_t start, int64_t count) {
+          const int64_t first = share.plan.parts[part].first + start;
+          block.resize(count);
+          weights.read(share.parameters[part], first, block);
+          hash.add(share.parameters[part], first, block);
+          world.heartbeat();
+          return std::span<const float>(block);
+        }));
+  });
+  about.identity.start_hash = hash.text_over(world);
+  for (const std::string& shard : world.all_gather(mine))
+    about.shards.push_back(parse_shard(shard));
+  together(world, [&] {
+    if (!world.is_root()) return;
+    replace_file(partial / kManifestName, manifest_text(about));
+    remove_path(kept);
+    rename_durably(partial, kept);
+  });
+  return about.identity.start_hash;
+}
+
+std::unique_ptr<CheckpointReader> open_kept_model(const fs::path& run_folder,
+                                                  const std::string& hash,
+                                                  const std::function<void()>& on_block) {
+  try {
+    auto reader = std::make_unique<CheckpointReader>(kept_model_path(run_folder), on_block);
+    reader->verify_sizes();
+    if (reader->manifest().identity.start_hash == hash) return reader;
+    return nullptr;
+  } catch (const DamagedCheckpoint&) {
+    return nullptr;
+  }
+}
+
+}  // namespace lockstep

@@ -1,0 +1,266 @@
+#include "checkpoint/manifest.h"
+
+#include <nlohmann/json.hpp>
+
+#include "checkpoint/checksum.h"
+#include "core/file.h"
+#include "model/hub/shape_fields.h"
+
+namespace lockstep {
+
+using Json = nlohmann::json;
+
+// These members' names are the format's, and must stay. One that is added later needs a default.
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Columns, first, count)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(LoraOptions, rank, alpha, targets, dropout,
+                                                modules_to_save, trainable_token_indices)
+
+void to_json(Json& object, const ShardPart& part) {
+  object = {{"state", part.state},        {"tensor", part.tensor}, {"shape", part.shape},
+            {"first", part.first},        {"count", part.count},   {"offset", part.offset},
+            {"checksums", part.checksums}};
+  if (part.columns.count != 0) object["columns"] = part.columns;
+}
+
+void from_json(const Json& object, ShardPart& part) {
+  part = {object.at("state"),     object.at("tensor"),
+          object.at("shape"),     object.at("first"),
+          object.at("count"),     object.at("offset"),
+          object.at("checksums"), object.value("columns", Columns())};
+}
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Shard, file, bytes, block_elements, frame_checksum, parts)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ScheduleState, last_step, rate, next_rate)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Counters, step, updates, loss_scale, steps_at_scale,
+                                   skips_in_a_row)
+
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kIdentityName = "run.json";
+constexpr int64_t kTextLimit = int64_t{1} << 31;
+
+std::string dump(const Json& value, int indent = -1) {
+  return value.dump(indent, ' ', false, Json::error_handler_t::replace);
+}
+
+// The first line of a manifest vouches for the rest.
+std::string first_line(std::string_view rest) {
+  return fmt::format("{{\"checksum\": \"{}\",\n", checksum(rest));
+}
+
+// Comes before any other check, since a later format may be protected in another way.
+void refuse_newer(const Json& document, const fs::path& file) {
+  const auto version = document.find("format_version");
+  if (version != document.end() && version->is_number() && *version > kFormatVersion) {
+    refuse("{} has format version {}, and this Lockstep reads up to {}; use a newer Lockstep",
+           file.string(), dump(*version), kFormatVersion);
+  }
+}
+
+Json shape_json(const ModelShape& shape) {
+  Json object = {{"family", shape.family}};
+  for (const ShapeField& field : shape_fields()) {
+    object[std::string(field.name)] = field_json(field, shape);
+  }
+  return object;
+}
+
+// A field that is newer than the checkpoint keeps its default.
+ModelShape parse_shape(const Json& object) {
+  ModelShape shape;
+  object.at("family").get_to(shape.family);
+  for (const ShapeField& field : shape_fields()) {
+    const auto value = object.find(field.name);
+    if (value != object.end()) read_field(field, *value, shape);
+  }
+  return shape;
+}
+
+Json tokens_json(const TokenFacts& tokens) {
+  Json object = {{"eos_ids", tokens.eos_ids}};
+  if (tokens.bos_id) object["bos_id"] = *tokens.bos_id;
+  if (tokens.pad_id) object["pad_id"] = *tokens.pad_id;
+  if (tokens.origin) object["origin"] = tokens.origin->string();
+  for (const auto& [name, contents] : tokens.files) object["files"][name] = checksum(contents);
+  return object;
+}
+
+TokenFacts parse_tokens(const Json& object) {
+  TokenFacts tokens;
+  object.at("eos_ids").get_to(tokens.eos_ids);
+  if (object.contains("bos_id")) tokens.bos_id = object["bos_id"].get<int64_t>();
+  if (object.contains("pad_id")) tokens.pad_id = object["pad_id"].get<int64_t>();
+  if (object.contains("origin")) tokens.origin = object["origin"].get<std::string>();
+  return tokens;
+}
+
+Json settings_json(const Settings& settings) {
+  Json object = Json::object();
+  for (const auto& [key, value] : settings) object[key] = Json::parse(value);
+  return object;
+}
+
+Json identity_json(const RunIdentity& identity) {
+  Json object = {{"settings", settings_json(identity.settings)},
+                 {"data_fingerprints", identity.data_fingerprints},
+                 {"start_fingerprint", identity.start_fingerprint},
+                 {"tokenizer_hash", identity.tokenizer_hash}};
+  if (!identity.start_hash.empty()) object["start_hash"] = identity.start_hash;
+  if (!identity.teacher.empty()) object["teacher"] = identity.teacher;
+  for (const Launch& launch : identity.launches) {
+    object["launches"].push_back({{"after_step", launch.after_step},
+                                  {"last_step", launch.last_step},
+                                  {"settings", settings_json(launch.settings)}});
+  }
+  if (!identity.epoch_switches.empty()) object["epoch_switches"] = identity.epoch_switches;
+  if (identity.fork) {
+    object["fork"] = {{"step", identity.fork->step},
+                      {"data_position", Json::parse(identity.fork->data_position)}};
+  }
+  return object;
+}
+
+Settings settings_of(const Json& object, const std::string& prefix) {
+  Settings settings;
+  for (const auto& item : object.items()) settings[prefix + item.key()] = dump(item.value());
+  return settings;
+}
+
+RunIdentity parse_identity(const Json& object) {
+  RunIdentity identity{.settings = settings_of(object.at("settings"), "")};
+  object.at("data_fingerprints").get_to(identity.data_fingerprints);
+  object.at("start_fingerprint").get_to(identity.start_fingerprint);
+  identity.epoch_switches = object.value("epoch_switches", std::vector<int64_t>());
+  identity.start_hash = object.value("start_hash", "");
+  identity.teacher = object.value("teacher", "");
+  identity.tokenizer_hash = object.value("tokenizer_hash", "");
+  for (const Json& launch : object.value("launches", Json::array())) {
+    identity.launches.push_back(
+        {launch.at("after_step"), launch.at("last_step"), settings_of(launch.at("settings"), "")});
+  }
+  if (object.contains("fork")) {
+    const Json& fork = object["fork"];
+    identity.fork = ForkPoint{fork.at("step").get<int64_t>(), dump(fork.at("data_position"))};
+  }
+  return identity;
+}
+
+DType parse_precision(const std::string& name, const fs::path& checkpoint) {
+  for (const DType dtype : {DType::fp32, DType::bf16, DType::fp16}) {
+    if (name == name_of(dtype)) return dtype;
+  }
+  refuse("{} was trained in {}, which this Lockstep does not know", checkpoint.string(), name);
+}
+
+Manifest parse_manifest(const Json& document, const fs::path& checkpoint) {
+  Manifest manifest;
+  document.at("counters").get_to(manifest.progress.counters);
+  manifest.progress.data_position = dump(document.at("data_position"));
+  if (document.contains("monitor")) manifest.progress.monitor = dump(document["monitor"]);
+  manifest.progress.spike_steps = document.value("spike_steps", std::vector<int64_t>());
+  manifest.is_interim = document.value("interim", false);
+  document.at("schedule").get_to(manifest.schedule);
+  manifest.precision = parse_precision(document.at("precision").get<std::string>(), checkpoint);
+  manifest.shape = parse_shape(document.at("model"));
+  if (const auto fault = find_fault(manifest.shape)) {
+    throw DamagedCheckpoint(checkpoint, fmt::format("its {} {}", fault->field, fault->problem));
+  }
+  manifest.lora = document.value("lora", LoraOptions());
+  manifest.tokens = parse_tokens(document.at("tokens"));
+  manifest.token_checksums = document["tokens"].value("files", manifest.token_checksums);
+  manifest.identity = parse_identity(document.at("run"));
+  document.at("config").get_to(manifest.config_yaml);
+  document.at("shards").get_to(manifest.shards);
+  return manifest;
+}
+
+}  // namespace
+
+std::string manifest_text(const Manifest& manifest) {
+  std::string rest;
+  const auto add = [&](std::string_view key, const Json& value) {
+    rest += fmt::format(" \"{}\": {},\n", key, dump(value));
+  };
+  add("format_version", kFormatVersion);
+  add("counters", manifest.progress.counters);
+  add("data_position", Json::parse(manifest.progress.data_position));
+  if (!manifest.progress.monitor.empty()) add("monitor", Json::parse(manifest.progress.monitor));
+  add("spike_steps", manifest.progress.spike_steps);
+  if (manifest.is_interim) add("interim", true);
+  add("schedule", manifest.schedule);
+  add("precision", name_of(manifest.precision));
+  add("model", shape_json(manifest.shape));
+  if (manifest.lora) add("lora", manifest.lora);
+  add("tokens", tokens_json(manifest.tokens));
+  add("run", identity_json(manifest.identity));
+  add("config", manifest.config_yaml);
+  rest += fmt::format(" \"shards\": {}}}\n", dump(manifest.shards));
+  return first_line(rest) + rest;
+}
+
+Manifest read_manifest(const fs::path& checkpoint) {
+  const fs::path file = checkpoint / kManifestName;
+  if (!fs::exists(file)) throw DamagedCheckpoint(checkpoint, "manifest.json is missing");
+  const std::string text = read_file(file, kTextLimit);
+  const Json document = Json::parse(text, nullptr, false);
+  refuse_newer(document, file);
+  const std::string_view rest = std::string_view(text).substr(text.find('\n') + 1);
+  if (!text.starts_with(first_line(rest))) {
+    throw DamagedCheckpoint(checkpoint, "manifest.json does not match its checksum");
+  }
+  try {
+    return parse_manifest(document, checkpoint);
+  } catch (const Json::exception& error) {
+    throw DamagedCheckpoint(checkpoint, fmt::format("manifest.json: {}", error.what()));
+  }
+}
+
+std::string shard_text(const Shard& shard) { return dump(shard); }
+Shard parse_shard(std::string_view text) { return Json::parse(text).get<Shard>(); }
+
+void write_identity(const fs::path& run_folder, const RunIdentity& identity) {
+  Json document = identity_json(identity);
+  document["format_version"] = kFormatVersion;
+  replace_file(run_folder / kIdentityName, dump(document, 1) + '\n');
+}
+
+bool has_identity(const fs::path& run_folder) { return fs::exists(run_folder / kIdentityName); }
+
+RunIdentity read_identity(const fs::path& run_folder) {
+  const fs::path file = run_folder / kIdentityName;
+  try {
+    const Json document = Json::parse(read_file(file, kTextLimit));
+    refuse_newer(document, file);
+    return parse_identity(document);
+  } catch (const Json::exception& error) {
+    refuse("{} is not the record of a Lockstep run: {}", file.string(), error.what());
+  }
+}
+
+Settings shape_settings(const ModelShape& shape) {
+  return settings_of(shape_json(shape), "model.");
+}
+
+std::optional<fs::path> path_setting(const Settings& settings, const std::string& key) {
+  const auto found = settings.find(key);
+  const Json value = found == settings.end() ? Json() : Json::parse(found->second);
+  return value.is_string() ? std::optional<fs::path>(value.get<std::string>()) : std::nullopt;
+}
+
+RowRanges left_out_setting(const Settings& settings) {
+  RowRanges ranges;
+  const auto found = settings.find("data.leave_out_rows");
+  if (found == settings.end()) return ranges;
+  for (const Json& range : Json::parse(found->second)) ranges.push_back({range.at(0), range.at(1)});
+  return ranges;
+}
+
+std::string compact_json(std::string_view value) { return dump(Json::parse(value)); }
+
+bool same_value(std::string_view one, std::string_view other) {
+  return Json::parse(one) == Json::parse(other);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,79 @@
+#include "checkpoint/newest_good.h"
+
+#include <sstream>
+
+#include "checkpoint/catalog.h"
+#include "checkpoint/checksum.h"
+#include "parallel/comm/agreement.h"
+#include "train/same_hash.h"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+
+// The root's listing, since other nodes' may be stale.
+std::vector<fs::path> agreed_checkpoints(const fs::path& path, World& world) {
+  std::istringstream listing(on_root(world, [&] {
+    std::string names;
+    for (const fs::path& checkpoint : checkpoints_at(path)) names += checkpoint.string() + '\0';
+    return names;
+  }));
+  std::vector<fs::path> checkpoints;
+  for (std::string name; std::getline(listing, name, '\0');) checkpoints.emplace_back(name);
+  return checkpoints;
+}
+
+// What the first rank to meet damage says of it, or nothing.
+std::string damage_in(World& world, const std::function<void()>& reading) {
+  std::string mine;
+  together(world, [&] {
+    try {
+      reading();
+    } catch (const DamagedCheckpoint& damage) {
+      mine = damage.what();
+    }
+  });
+  return first_word(world, mine);
+}
+
+}  // namespace
+
+GoodCheckpoint newest_good(const fs::path& path, World& world, const Notify& notify,
+                           const std::function<void(CheckpointReader&)>& use, int64_t latest_step) {
+  GoodCheckpoint found;
+  std::vector<fs::path> checkpoints = agreed_checkpoints(path, world);
+  std::erase_if(checkpoints, [&](const fs::path& each) { return step_of(each) > latest_step; });
+  for (const fs::path& checkpoint : checkpoints) {
+    std::string message = damage_in(world, [&] {
+      found.reader =
+          std::make_unique<CheckpointReader>(checkpoint, [&world] { world.heartbeat(); });
+    });
+    if (message.empty()) {
+      // The manifest has a checksum of every value.
+      require_same_on_all_ranks(checkpoint.string(),
+                                checksum(manifest_text(found.reader->manifest())), world);
+      message = damage_in(world, [&] { use(*found.reader); });
+    }
+    if (message.empty()) break;
+    if (checkpoint == checkpoints.back()) {
+      refuse("{}. {} has no good checkpoint; nothing was changed or deleted", message,
+             path.string());
+    }
+    if (world.is_root()) notify(fmt::format("warning: {}; trying the one before", message));
+    found.passed_over.push_back({checkpoint, std::move(message)});
+  }
+  return found;
+}
+
+void refuse_fork_without_checkpoint(const fs::path& fork_from) {
+  std::error_code unseen;
+  if (!fs::exists(fork_from, unseen))
+    refuse("run.fork_from: {} does not exist", fork_from.string());
+  refuse(
+      "run.fork_from: {} is neither a checkpoint nor a run folder that has one; for a Hugging Face "
+      "folder use model.init_from",
+      fork_from.string());
+}
+
+}  // namespace lockstep

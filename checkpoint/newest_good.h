@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <limits>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "checkpoint/checkpoint_reader.h"
+#include "core/text.h"
+#include "parallel/comm/world.h"
+
+namespace lockstep {
+
+struct Damage {
+  std::filesystem::path checkpoint;
+  std::string message;
+};
+
+struct GoodCheckpoint {
+  std::unique_ptr<CheckpointReader> reader;  // null if there was no checkpoint to try
+  std::vector<Damage> passed_over;
+};
+
+// Collective: tries the checkpoints at `path` (see checkpoints_at) from the newest down, until
+// `use` meets no damage on any rank. Refuses if all are damaged. The world outlives the reader.
+// A run's checkpoints after `latest_step` do not count.
+GoodCheckpoint newest_good(const std::filesystem::path& path, World& world, const Notify& notify,
+                           const std::function<void(CheckpointReader&)>& use,
+                           int64_t latest_step = std::numeric_limits<int64_t>::max());
+
+// Why run.fork_from cannot be used.
+[[noreturn]] void refuse_fork_without_checkpoint(const std::filesystem::path& fork_from);
+
+}  // namespace lockstep

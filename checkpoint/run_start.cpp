@@ -1,0 +1,231 @@
+#include "checkpoint/run_start.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "checkpoint/kept_files.h"
+#include "checkpoint/launches.h"
+#include "checkpoint/stored_model.h"
+#include "model/lora_start.h"
+#include "model/token_tables.h"
+#include "parallel/comm/agreement.h"
+#include "train/same_input.h"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int64_t kAnyStep = std::numeric_limits<int64_t>::max();
+
+Progress progress_in(DType precision, const Manifest& manifest, const LossScaleOptions& scale) {
+  Progress progress = manifest.progress;
+  if (precision != manifest.precision) {
+    progress.counters = with_first_scale(progress.counters, precision, scale);
+  }
+  return progress;
+}
+
+// Fills a rank's pieces from each of the places where a launch can begin, and notes what it found.
+struct Filler {
+  const Config& config;
+  DType precision;
+  const StatePieces& pieces;
+  World& world;
+  Device& device;
+  const Notify& notify;
+  RunStart& start;
+
+  std::function<void()> heartbeat() const {
+    return [&job = world] { job.heartbeat(); };
+  }
+
+  // Between them the ranks verify every byte.
+  void from_checkpoint(CheckpointReader& reader) const {
+    reader.verify_frames(world.rank(), world.size());
+    for (const auto& [state, list] : by_state(pieces)) {
+      reader.select(state);
+      fill_pieces(reader, list, device);
+    }
+    reader.select(kMasters);
+    start.progress = progress_in(precision, reader.manifest(), config.optim.loss_scale);
+    start.checkpoint = reader.folder();
+    start.schedule = reader.manifest().schedule;
+    if (!freezes_its_start(config)) return;
+    // A fork goes on against its parent's frozen weights, if that had any.
+    start.starting_model = reader.manifest().identity.start_hash.empty()
+                               ? std::make_unique<CheckpointReader>(reader.folder(), heartbeat())
+                               : open_starting_model(reader, heartbeat());
+  }
+
+  // Only the root reads the fingerprint.
+  void note_origin(const ModelShape& shape, WeightSource& weights, const TokenFacts& tokens) const {
+    if (start.tokens.eos_ids.empty()) {
+      start.tokens = {tokens.bos_id, tokens.eos_ids, tokens.pad_id, start.tokens.origin,
+                      start.tokens.files};
+    }
+    if (world.is_root()) start.identity.start_fingerprint = weights_fingerprint(shape, weights);
+  }
+
+  void from_parent(const fs::path& path, int64_t latest_step) const {
+    const auto take = [&](CheckpointReader& reader) {
+      require_forkable(reader.manifest(), config, reader.folder());
+      from_checkpoint(reader);
+      const StoredModel model = model_in_checkpoint(reader.folder(), heartbeat());
+      note_origin(model.shape, *model.weights, model.tokens);
+    };
+    if (!newest_good(path, world, notify, take, latest_step).reader) {
+      refuse_fork_without_checkpoint(path);
+    }
+  }
+
+  std::unique_ptr<WeightSource> drawn_weights() const {
+    return std::make_unique<InitialWeights>(config.run.seed, config.model.shape.initializer_range);
+  }
+
+  void from_weights(std::unique_ptr<WeightSource> weights) const {
+    LoraStart masters(*weights, config.model, config.run.seed);
+    fill_pieces(masters, pieces.masters, device);
+    if (freezes_its_start(config)) start.starting_model = std::move(weights);
+  }
+
+  // The ranks settle on one checkpoint, since its run may be saving more.
+  void from_model(const fs::path& path) const {
+    const auto take = [&](StoredModel model) {
+      note_origin(model.shape, *model.weights, model.tokens);
+      from_weights(with_any_vocabulary(std::move(model.weights), model.shape.vocab_size));
+    };
+    const auto take_checkpoint = [&](CheckpointReader& reader) {
+      take(model_in_checkpoint(reader.folder(), heartbeat()));
+    };
+    if (is_hugging_face_folder(path) || !newest_good(path, world, notify, take_checkpoint).reader) {
+      StoredModel model = open_model(path, notify);
+      require_same_on_all_ranks(path.string(), weights_fingerprint(model.shape, *model.weights),
+                                world);
+      take(std::move(model));
+    }
+  }
+};
+
+bool switches_epochs(const Change& change) {
+  return change.key == "train.epochs" && (change.from == "null" || change.to == "null");
+}
+
+// What a resumed run knows of its past.
+void take_history(const Manifest& manifest, const Config& config, RunStart& start) {
+  const RunIdentity& stored = manifest.identity;
+  RunIdentity& identity = start.identity;
+  start.changes = logged_changes(stored, identity, config);
+  identity.start_fingerprint = stored.start_fingerprint;
+  identity.start_hash = stored.start_hash;
+  if (!stored.tokenizer_hash.empty()) identity.tokenizer_hash = stored.tokenizer_hash;
+  identity.fork = stored.fork;
+  identity.epoch_switches = stored.epoch_switches;
+  if (std::ranges::any_of(start.changes, switches_epochs)) {
+    identity.epoch_switches.push_back(manifest.progress.counters.step);
+  }
+  identity.launches = stored.launches;
+  if (identity.launches.empty()) {
+    identity.launches = {{0, manifest.schedule.last_step, training_settings(stored.settings)}};
+  }
+}
+
+// With no checkpoint the run starts over, which must cost no other run its results.
+void require_free_to_start(const RunFolder& folder, const RunIdentity& now, const Config& config) {
+  if (!folder.has_results()) return;
+  if (!has_identity(folder.path())) {
+    refuse(
+        "{} holds results (metrics.jsonl, summary.json or model/) but neither a checkpoint nor "
+        "run.json; choose another run.dir. Nothing was changed.",
+        folder.path().string());
+  }
+  const RunIdentity stored = read_identity(folder.path());
+  require_same_run(stored, now, config, 0);
+  if (stored.fork && !config.run.fork_from) {
+    refuse("{} holds a fork with no checkpoint of its own: set run.fork_from again",
+           folder.path().string());
+  }
+}
+
+}  // namespace
+
+RunStart find_start(const RunFolder& folder, const Config& config, const RunFacts& facts,
+                    const StatePieces& to_fill, World& world, Device& device,
+                    const Notify& notify) {
+  RunStart start{.identity = identity_of(config, facts), .tokens = facts.tokens};
+  const Filler fill{config, facts.precision, to_fill, world, device, notify, start};
+
+  TokenFacts stored_tokens;
+  GoodCheckpoint own = newest_good(folder.path(), world, notify, [&](CheckpointReader& reader) {
+    if (world.is_root()) {
+      if (reader.folder() == folder.path()) {
+        refuse("run.dir {} is a checkpoint; name its run folder, or use run.fork_from",
+               folder.path().string());
+      }
+      const Manifest& manifest = reader.manifest();
+      require_same_run(manifest.identity, start.identity, config, manifest.progress.counters.step);
+      stored_tokens = reader.tokens();
+    }
+    fill.from_checkpoint(reader);
+  });
+  if (own.reader) {
+    start.resumed = true;
+    start.damaged = std::move(own.passed_over);
+    take_history(own.reader->manifest(), config, start);
+    // What is stored outlasts the folder that it was read from, which may also have moved.
+    if (stored_tokens.files.empty()) stored_tokens.files = start.tokens.files;
+    stored_tokens.origin = start.tokens.origin;
+    start.tokens = std::move(stored_tokens);
+    return start;
+  }
+
+  together(world, [&] {
+    if (world.is_root()) require_free_to_start(folder, start.identity, config);
+  });
+  if (config.run.fork_from) {
+    fill.from_parent(*config.run.fork_from, kAnyStep);
+    start.identity.fork = {start.progress.value().counters.step, start.progress->data_position};
+  } else if (config.model.init_from) {
+    fill.from_model(*config.model.init_from);
+  } else if (freezes_its_start(config)) {
+    start.starting_model = fill.drawn_weights();
+  }
+  return start;
+}
+
+RunStart load_for_replay(const Config& config, DType precision, int64_t step,
+                         const StatePieces& to_fill, World& world, Device& device,
+                         const Notify& notify) {
+  RunStart start;
+  const Filler fill{config, precision, to_fill, world, device, notify, start};
+  const auto take = [&](CheckpointReader& reader) { fill.from_checkpoint(reader); };
+  start.resumed = newest_good(config.run.dir, world, notify, take, step - 1).reader != nullptr;
+  if (start.resumed) return start;
+
+  const RunIdentity stored = read_identity(config.run.dir);
+  auto kept =
+      stored.fork ? nullptr : open_kept_model(config.run.dir, stored.start_hash, fill.heartbeat());
+  const auto& origin = stored.fork ? config.run.fork_from : config.model.init_from;
+  // Every rank must take the same way.
+  if (first_word(world, kept ? "" : "none").empty()) {
+    fill.from_weights(std::move(kept));
+    return start;
+  }
+  if (stored.start_fingerprint.empty()) {
+    fill.from_weights(fill.drawn_weights());
+    return start;
+  }
+  std::error_code absent;
+  if (origin && fs::exists(*origin, absent)) {
+    stored.fork ? fill.from_parent(*origin, stored.fork->step) : fill.from_model(*origin);
+  }
+  if (world.from_root(start.identity.start_fingerprint) != stored.start_fingerprint) {
+    refuse(
+        "the run in {} has no checkpoint before step {}, and {} no longer holds the weights that "
+        "it began with",
+        config.run.dir.string(), step, stored.fork ? "run.fork_from" : "model.init_from");
+  }
+  return start;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,158 @@
+#include "inference/evaluate.h"
+
+#include <cmath>
+#include <map>
+#include <memory>
+#include <nlohmann/json.hpp>
+
+#include "checkpoint/checkpoint_reader.h"
+#include "checkpoint/stored_model.h"
+#include "core/clock.h"
+#include "core/error.h"
+#include "data/validation_loader.h"
+#include "inference/inference_placement.h"
+#include "parallel/comm/agreement.h"
+#include "train/advice.h"
+#include "train/same_input.h"
+#include "train/step_runner.h"
+
+namespace lockstep {
+namespace {
+
+constexpr double kSecondsBetweenReports = 10;
+
+nlohmann::ordered_json figures_of(const SourceLoss& source) {
+  const double loss = source.summed_loss / static_cast<double>(source.targets);
+  nlohmann::ordered_json figures = {
+      {"loss", loss}, {"perplexity", std::exp(loss)}, {"tokens", source.targets}};
+  const PairSums& sums = source.pairs;
+  if (sums.pairs == 0) return figures;
+  const auto pairs = static_cast<double>(sums.pairs);
+  figures["pairs"] = sums.pairs;
+  figures["accuracy"] = sums.wins / pairs;
+  figures["log_probability_margin"] = sums.margin / pairs;
+  if (!sums.rewards) return figures;
+  figures["dpo_loss"] = sums.rewards->loss / pairs;
+  figures["reward_margin"] = sums.rewards->margin / pairs;
+  figures["reward_accuracy"] = sums.rewards->wins / pairs;
+  figures["reward_chosen"] = sums.rewards->chosen / pairs;
+  return figures;
+}
+
+// Null unless the model is a checkpoint of a DPO run.
+std::unique_ptr<WeightSource> open_reference(const std::filesystem::path& model) {
+  if (is_hugging_face_folder(model)) return nullptr;
+  const CheckpointReader checkpoint(model);
+  const Settings& settings = checkpoint.manifest().identity.settings;
+  const auto objective = settings.find("train.objective");
+  if (objective == settings.end() || objective->second != "\"dpo\"") return nullptr;
+  return open_starting_model(checkpoint);
+}
+
+// Runs sources through a model. Every call is collective.
+class SourceScorer {
+ public:
+  SourceScorer(const Config& config, const ValidationLoader& data, ShardedModel& model,
+               World& world, const Notify& notify)
+      : data_(data), runner_(config, *objective_, model), world_(world), notify_(notify) {}
+
+  // `replies` gets those of a source of pairs.
+  SourceLoss score(size_t source, std::vector<ReplyLoss>& replies) {
+    SourceLoss sum{data_.fingerprints().at(source).path};
+    data_.for_each_batch(source, [&](const StepBatch& batch) {
+      const BatchSums sums = runner_.evaluate(batch);
+      if (data_.holds_pairs(source)) gather_replies(batch, sums.document_losses, world_, replies);
+      sum.summed_loss += sums.loss;
+      sum.targets += batch.total_targets;
+      if (seconds_since(reported_) < kSecondsBetweenReports) return;
+      reported_ = Clock::now();
+      notify_(fmt::format("{}: loss {:.4f} over {} tokens so far", sum.path,
+                          sum.summed_loss / static_cast<double>(sum.targets),
+                          format_count(sum.targets)));
+    });
+    return sum;
+  }
+
+ private:
+  const ValidationLoader& data_;
+  std::unique_ptr<Objective> objective_ = make_language_modelling();
+  StepRunner runner_;
+  World& world_;
+  const Notify& notify_;
+  Clock::time_point reported_ = Clock::now();
+};
+
+// The reference takes the model's place, so no memory is needed for a second one.
+bool swap_in_reference(const Config& config, ShardedModel& model, World& world,
+                       const Notify& notify) {
+  std::unique_ptr<WeightSource> reference;
+  try {
+    together(world, [&] { reference = open_reference(config.model.init_from.value()); });
+  } catch (const InputError& error) {
+    notify(fmt::format("there are no rewards to give: {}", error.what()));
+    return false;
+  }
+  if (reference) model.fill_frozen(*reference);
+  return reference != nullptr;
+}
+
+}  // namespace
+
+std::vector<SourceLoss> evaluate_sources(const Config& config, WeightSource& weights, World& world,
+                                         const Notify& notify) {
+  world.set_timeout(config.parallel.timeout_seconds);
+  const Placement placement = place_for_inference(config, world, notify);
+  const ValidationLoader data(config.data,
+                              {.global_batch = config.train.global_batch,
+                               .micro_batch = config.train.micro_batch,
+                               .vocab_size = config.model.shape.vocab_size,
+                               .rank = placement.mesh->data_rank(),
+                               .ranks = placement.mesh->data_size(),
+                               .any_kind = true},
+                              notify);
+  for (const auto& [path, hash] : data.fingerprints()) require_same_on_all_ranks(path, hash, world);
+  if (data.has_text()) warn_if_bytes_are_a_guess(config, notify);
+  ShardedModel model(config, config.model, placement, ShardedModel::Use::frozen);
+  model.fill_frozen(weights);
+  notify(fmt::format("evaluating in {} on {}, in rows of {} tokens", name_of(placement.precision),
+                     placement.backend->device().name(), config.data.seq_len));
+
+  SourceScorer scorer(config, data, model, world, notify);
+  std::vector<SourceLoss> losses;
+  std::map<size_t, std::vector<ReplyLoss>> replies;  // by source of pairs
+  for (size_t source = 0; source < data.sources(); ++source) {
+    losses.push_back(scorer.score(source, replies[source]));
+    if (!data.holds_pairs(source)) replies.erase(source);
+  }
+  const bool has_reference = !replies.empty() && swap_in_reference(config, model, world, notify);
+  for (const auto& [source, own] : replies) {
+    std::vector<ReplyLoss> reference;
+    if (has_reference) scorer.score(source, reference);
+    const PairSums sums = sum_pairs(own, reference, config.dpo.beta);
+    if (sums.pairs == 0) {
+      refuse("no pair of {} has both replies within data.seq_len ({})", losses[source].path,
+             config.data.seq_len);
+    }
+    losses[source] = {losses[source].path, sums.chosen.loss, sums.chosen.targets, sums};
+  }
+  model.state().settle_weights();
+  // No rank may give up its communicators while another is still in a collective.
+  world.barrier();
+  return losses;
+}
+
+std::string losses_as_json(const std::vector<SourceLoss>& losses) {
+  SourceLoss all;
+  for (const SourceLoss& source : losses) {
+    all.summed_loss += source.summed_loss;
+    all.targets += source.targets;
+    all.pairs += source.pairs;
+  }
+  nlohmann::ordered_json line = figures_of(all);
+  if (losses.size() > 1) {
+    for (const SourceLoss& source : losses) line["by_source"][source.path] = figures_of(source);
+  }
+  return line.dump(-1, ' ', false, nlohmann::ordered_json::error_handler_t::replace) + '\n';
+}
+
+}  // namespace lockstep

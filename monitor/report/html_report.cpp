@@ -1,0 +1,235 @@
+#include "monitor/report/html_report.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <set>
+
+#include "monitor/report/chart_data.h"
+#include "report_assets.h"
+
+namespace lockstep {
+namespace {
+
+constexpr size_t kColours = 8;  // as many as page.css has
+constexpr size_t kMostEventsShown = 200;
+constexpr size_t kSpikesUnfolded = 5;
+constexpr size_t kLastStepsAveraged = 20;
+constexpr std::string_view kNoValue = "–";
+
+using Cells = std::vector<std::string>;  // of HTML
+
+std::string html_text(std::string_view text) {
+  std::string html;
+  for (const char byte : printable(text)) {
+    const bool is_markup = std::string_view("<>&\"'").find(byte) != std::string_view::npos;
+    html += byte == '<'   ? "&lt;"
+            : byte == '>' ? "&gt;"
+            : is_markup   ? fmt::format("&#{};", int{byte})
+                          : std::string(1, byte);
+  }
+  return html;
+}
+
+std::string table_row(const Cells& cells, std::string_view tag = "td") {
+  std::string html = "<tr>";
+  for (const std::string& cell : cells) html += fmt::format("<{0}>{1}</{0}>", tag, cell);
+  return html + "</tr>\n";
+}
+
+std::string html_table(const Cells& headings, const std::string& rows) {
+  return "<div class=\"table\"><table>\n" + table_row(headings, "th") + rows + "</table></div>\n";
+}
+
+std::string folded(std::string_view summary, std::string_view contents, bool open = false) {
+  return fmt::format("<details{}><summary>{}</summary>\n{}</details>\n", open ? " open" : "",
+                     summary, contents);
+}
+
+std::string figure(std::optional<double> value, int decimals) {
+  return value ? fmt::format("{:.{}f}", *value, decimals) : std::string(kNoValue);
+}
+
+int64_t whole(double value) { return static_cast<int64_t>(std::clamp(value, 0.0, 1e18)); }
+
+std::span<const Measurement> series_of(const RunHistory& run, const std::string& field) {
+  const auto found = run.series.find(field);
+  return found == run.series.end() ? std::span<const Measurement>() : found->second;
+}
+
+std::optional<double> mean_of_last(std::span<const Measurement> series, size_t count) {
+  if (series.empty()) return std::nullopt;
+  series = series.last(std::min(count, series.size()));
+  double sum = 0;
+  for (const Measurement& one : series) sum += one.value;
+  return sum / static_cast<double>(series.size());
+}
+
+std::optional<double> median_of(std::span<const Measurement> series) {
+  if (series.empty()) return std::nullopt;
+  std::vector<Measurement> sorted(series.begin(), series.end());
+  const auto middle = sorted.begin() + std::ssize(sorted) / 2;
+  std::ranges::nth_element(sorted, middle, {}, &Measurement::value);
+  return middle->value;
+}
+
+std::string peak_memory(const RunHistory& run) {
+  const auto summary = run.summary.find("peak_bytes");
+  double peak = summary == run.summary.end() ? 0 : std::strtod(summary->second.c_str(), nullptr);
+  const std::span<const Measurement> peaks = series_of(run, "peak_bytes");
+  for (const Measurement& one : peaks) peak = std::max(peak, one.value);
+  return peak > 0 ? format_bytes(whole(peak)) : std::string(kNoValue);
+}
+
+class Page {
+ public:
+  explicit Page(std::span<const RunHistory> runs) : runs_(runs) {}
+
+  std::string overview() const {
+    std::string rows;
+    for (const RunHistory& run : runs_) {
+      const std::optional<double> speed = median_of(series_of(run, "tokens_per_s"));
+      rows += table_row(
+          {fmt::format(R"(<label><input type="checkbox" data-run="{}" checked>{}</label>)",
+                       index_of(run), label(run)),
+           format_count(run.last_step) + (run.summary.empty() ? " (unfinished)" : ""),
+           format_count(whole(run.tokens)),
+           figure(mean_of_last(series_of(run, "loss"), kLastStepsAveraged), 4),
+           figure(mean_of_last(series_of(run, "valid_loss"), 1), 4),
+           speed ? format_count(whole(*speed)) : std::string(kNoValue), peak_memory(run),
+           format_count(std::ranges::count(run.events, "spike", &RunEvent::kind)),
+           format_count(run.skipped_steps)});
+    }
+    return html_table(
+        {"run", "steps", "tokens", fmt::format("loss, last {} steps", kLastStepsAveraged),
+         "validation loss", "median tokens/s", "peak memory", "spikes", "skipped steps"},
+        rows);
+  }
+
+  std::string differences() const {
+    if (runs_.size() == 1) return "";
+    const std::string table = side_by_side(&RunHistory::settings, true);
+    return "<h2>Config differences</h2>\n" +
+           (table.empty() ? "<p>The configs differ in nothing but run.dir.</p>\n" : table);
+  }
+
+  std::string spikes() const {
+    std::string html;
+    size_t shown = 0;
+    for (const RunHistory& run : runs_) {
+      html += events_of(run, "spike", [&](const RunEvent& event) {
+        return explained(run, event, ++shown <= kSpikesUnfolded);
+      });
+    }
+    if (html.empty()) html = "<p>No spike was recorded.</p>\n";
+    std::string overflows;
+    for (const RunHistory& run : runs_) {
+      overflows += events_of(run, "overflow",
+                             [&](const RunEvent& event) { return explained(run, event, false); });
+    }
+    return overflows.empty() ? html : html + "<h2>Steps that were not finite</h2>\n" + overflows;
+  }
+
+  std::string appendix() const {
+    std::string rows;
+    for (const RunHistory& run : runs_) {
+      size_t shown = 0;
+      for (const RunEvent& event : run.events) {
+        if (is_trouble(event) || event.kind == "checkpoint" || ++shown > kMostEventsShown) continue;
+        rows += table_row({label(run), format_count(event.step), html_text(event.kind),
+                           html_text(event.details)});
+      }
+      if (shown > kMostEventsShown) rows += table_row({label(run), "", "", the_rest(shown)});
+    }
+    return (rows.empty()
+                ? ""
+                : folded("Other events", html_table({"run", "step", "kind", "details"}, rows))) +
+           folded("Whole config", side_by_side(&RunHistory::settings, false)) +
+           folded("Summary", side_by_side(&RunHistory::summary, false));
+  }
+
+ private:
+  size_t index_of(const RunHistory& run) const { return &run - runs_.data(); }
+
+  std::string label(const RunHistory& run) const {
+    return fmt::format("<i style=\"background: var(--run{})\"></i>{}", index_of(run) % kColours,
+                       html_text(run.name));
+  }
+
+  static std::string the_rest(size_t count) {
+    return fmt::format("{} more are in events.jsonl",
+                       format_count(static_cast<int64_t>(count - kMostEventsShown)));
+  }
+
+  template <typename Show>
+  std::string events_of(const RunHistory& run, std::string_view kind, const Show& show) const {
+    std::string html;
+    size_t count = 0;
+    for (const RunEvent& event : run.events) {
+      if (event.kind == kind && ++count <= kMostEventsShown) html += show(event);
+    }
+    if (count > kMostEventsShown)
+      html += fmt::format("<p>{}: {}.</p>\n", label(run), the_rest(count));
+    return html;
+  }
+
+  std::string explained(const RunHistory& run, const RunEvent& event, bool open) const {
+    std::string heading = fmt::format("{} at step {}", label(run), event.step);
+    if (!event.cause.empty()) heading += ", cause: <b>" + html_text(event.cause) + "</b>";
+    if (!event.action.empty()) heading += ", action: " + html_text(event.action);
+    heading += fmt::format(R"( <button data-run="{}" data-step="{}">Zoom in</button>)",
+                           index_of(run), event.step);
+    std::string lines;
+    for (const std::string& line : event.explanation) lines += html_text(line) + '\n';
+    std::string html = "<pre>" + (lines.empty() ? html_text(event.details) : lines) + "</pre>\n";
+    std::string rows;
+    for (const auto& [place, loss, excerpt] : event.documents)
+      rows +=
+          table_row({html_text(place), figure(loss, 3), "<bdi>" + html_text(excerpt) + "</bdi>"});
+    if (!rows.empty())
+      html += html_table({"documents with the worst loss", "loss", "excerpt"}, rows);
+    return folded(heading, html, open);
+  }
+
+  // Empty if there is no row.
+  std::string side_by_side(std::map<std::string, std::string> RunHistory::*values,
+                           bool only_differences) const {
+    std::set<std::string> keys;
+    Cells headings = {"key"};
+    for (const RunHistory& run : runs_) {
+      headings.push_back(label(run));
+      for (const auto& entry : run.*values) keys.insert(entry.first);
+    }
+    // An earlier release stored the command, which often holds a secret.
+    keys.erase("monitor.alert_command");
+    std::string rows;
+    for (const std::string& key : keys) {
+      Cells cells = {html_text(key)};
+      for (const RunHistory& run : runs_) {
+        const auto value = (run.*values).find(key);
+        cells.push_back(html_text(value == (run.*values).end() ? kNoValue : value->second));
+      }
+      const bool same = std::equal(cells.begin() + 2, cells.end(), cells.begin() + 1);
+      if (!only_differences || (!same && key != "run.dir")) rows += table_row(cells);
+    }
+    return rows.empty() ? "" : html_table(headings, rows);
+  }
+
+  std::span<const RunHistory> runs_;
+};
+
+}  // namespace
+
+std::string html_report(std::span<const RunHistory> runs) {
+  std::string title;
+  for (const RunHistory& run : runs) title.append(title.empty() ? "" : ", ") += html_text(run.name);
+  const Page page(runs);
+  return fmt::format(fmt::runtime(kReportPage), fmt::arg("mark", kReportMark),
+                     fmt::arg("title", title), fmt::arg("style", kReportStyle),
+                     fmt::arg("overview", page.overview()),
+                     fmt::arg("differences", page.differences()), fmt::arg("spikes", page.spikes()),
+                     fmt::arg("appendix", page.appendix()), fmt::arg("data", chart_data_json(runs)),
+                     fmt::arg("script", kReportScript));
+}
+
+}  // namespace lockstep

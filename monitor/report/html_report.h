@@ -1,0 +1,17 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "monitor/report/run_history.h"
+
+namespace lockstep {
+
+// Near the start of every report.
+constexpr std::string_view kReportMark = R"(<meta name="generator" content="lockstep report">)";
+
+// One page that needs no other file and no network.
+std::string html_report(std::span<const RunHistory> runs);
+
+}  // namespace lockstep

@@ -1,0 +1,57 @@
+#include "parallel/comm/communicator.h"
+
+#include "core/error.h"
+
+namespace lockstep {
+namespace {
+
+// With one rank every collective leaves its tensors as they are, so all that remains is to wait
+// for them to be ready.
+class SingleCommunicator final : public Communicator {
+ public:
+  explicit SingleCommunicator(Device& device) : device_(device) {}
+
+  int rank() const override { return 0; }
+  int size() const override { return 1; }
+  TransferPtr all_gather(const Tensor& rows, const EventPtr& ready) override {
+    return transfer_until(device_, ready, {rows});
+  }
+  TransferPtr all_to_all(const Tensor& /*outgoing*/, const Tensor& /*incoming*/, int /*senders*/,
+                         const EventPtr& ready) override {
+    return transfer_until(device_, ready, {});
+  }
+  bool prefers_reduce_scatter() const override { return false; }
+  TransferPtr reduce_scatter(const Tensor& /*rows*/, const EventPtr& /*ready*/) override {
+    return nullptr;
+  }
+  TransferPtr all_reduce(const Tensor& values, const EventPtr& ready) override {
+    return transfer_until(device_, ready, {values});
+  }
+  TransferPtr exchange(const std::vector<Parcel>& /*sends*/,
+                       const std::vector<Parcel>& /*receives*/,
+                       const EventPtr& /*ready*/) override {
+    fail("a lone rank has no other to exchange with");
+  }
+  void progress() override {}
+  void block_host(const EventPtr& event) override { event->block_host(); }
+
+ private:
+  Device& device_;
+};
+
+}  // namespace
+
+std::vector<Tensor> tensors_of(const std::vector<Parcel>& sends,
+                               const std::vector<Parcel>& receives) {
+  std::vector<Tensor> tensors;
+  tensors.reserve(sends.size() + receives.size());
+  for (const Parcel& parcel : sends) tensors.push_back(parcel.values);
+  for (const Parcel& parcel : receives) tensors.push_back(parcel.values);
+  return tensors;
+}
+
+std::unique_ptr<Communicator> make_single_communicator(Device& device) {
+  return std::make_unique<SingleCommunicator>(device);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,56 @@
+#include "parallel/pipeline/p2p_communicator.h"
+
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+#include "core/error.h"
+
+namespace lockstep {
+
+void StageMail::put(const Action& action, Tensor result) {
+  if (result) results_[action] = std::move(result);
+}
+
+// Interleaved stages go round the ranks in a ring.
+int StageMail::neighbour(const Action& action, bool receiver) const {
+  const bool later = (action.kind == Action::forward) == receiver;
+  return (pipeline_.rank() + (later ? 1 : pipeline_.size() - 1)) % pipeline_.size();
+}
+
+void StageMail::post(const Instruction& instruction,
+                     const std::function<Tensor(int64_t round)>& room) {
+  std::vector<Parcel> sends;
+  std::vector<Parcel> receives;
+  for (const Action& action : instruction.sends) {
+    if (action.round >= own_rounds_) continue;
+    auto result = results_.extract(action);
+    require(!result.empty(), "a pipeline stage made nothing to pass on");
+    sends.push_back({neighbour(action, true), std::move(result.mapped())});
+  }
+  for (const Action& action : instruction.receives) {
+    if (action.round >= own_rounds_) continue;
+    receives.push_back({neighbour(action, false), room(action.round)});
+    arrivals_[action] = {receives.back().values, posted_};
+  }
+  if (sends.empty() && receives.empty()) return;
+  under_way_.push_back(pipeline_.exchange(sends, receives, device_.record(Stream::compute)));
+  ++posted_;
+}
+
+Tensor StageMail::take(const Action& action) {
+  // What has had a whole action's time to leave gives its memory back.
+  settle_before(std::exchange(posted_at_last_action_, posted_));
+  auto arrival = arrivals_.extract(action);
+  if (arrival.empty()) return {};
+  settle_before(arrival.mapped().exchange + 1);
+  return std::move(arrival.mapped().values);
+}
+
+void StageMail::settle_before(int64_t exchange) {
+  for (; posted_ - std::ssize(under_way_) < exchange; under_way_.pop_front()) {
+    settle(under_way_.front());
+  }
+}
+
+}  // namespace lockstep

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <map>
+
+#include "parallel/comm/communicator.h"
+#include "parallel/pipeline/schedule.h"
+
+namespace lockstep {
+
+// The activations and gradients that one step passes between this rank and its neighbours in the
+// pipeline. They travel beside the compute.
+class StageMail {
+ public:
+  // Rounds from `own_rounds` on have no micro-batch on any stage of this pipeline, and so no mail.
+  StageMail(Communicator& pipeline, Device& device, int64_t own_rounds)
+      : pipeline_(pipeline), device_(device), own_rounds_(own_rounds) {}
+
+  // Keeps an action's result, if it has one, for the instruction that sends it.
+  void put(const Action& action, Tensor result);
+  // Starts an instruction's exchange. `room` makes a tensor for what comes in a round.
+  void post(const Instruction& instruction, const std::function<Tensor(int64_t round)>& room);
+  // Before each action: its input, if another stage makes that.
+  Tensor take(const Action& action);
+  void finish() { settle_before(posted_); }
+
+ private:
+  struct Arrival {
+    Tensor values;
+    int64_t exchange = 0;
+  };
+
+  int neighbour(const Action& action, bool receiver) const;
+  void settle_before(int64_t exchange);
+
+  Communicator& pipeline_;
+  Device& device_;
+  int64_t own_rounds_;
+  std::map<Action, Tensor> results_;
+  std::map<Action, Arrival> arrivals_;
+  std::deque<TransferPtr> under_way_;  // the latest exchanges
+  int64_t posted_ = 0;
+  int64_t posted_at_last_action_ = 0;
+};
+
+}  // namespace lockstep

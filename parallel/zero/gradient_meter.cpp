@@ -1,0 +1,118 @@
+#include "parallel/zero/gradient_meter.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <utility>
+
+#include "core/exact_sum.h"
+#include "core/integers.h"
+#include "core/random.h"
+
+namespace lockstep {
+
+GradientMeter::GradientMeter(ShardedState& state, std::vector<size_t> units, size_t unit_count,
+                             bool hashes)
+    : state_(state),
+      units_(std::move(units)),
+      unit_count_(narrow<int64_t>(unit_count)),
+      hashes_(hashes),
+      ranks_(state.mesh().all().size()) {
+  if (ranks_ == 1 || state.options().rank_norms == RankNorms::none) ranks_ = 0;
+}
+
+void GradientMeter::begin_step(bool sent_once) {
+  covers_all_rounds_ = sent_once || state_.options().rank_norms == RankNorms::all;
+  Allocator& allocator = state_.backend().allocator();
+  if (!bins_) {
+    bins_ = allocator.empty(DType::int64, rank_row(ranks_), kExactSumBins);
+    totals_ = allocator.empty(DType::int64, bins_.rows, bins_.cols, Place::host);
+  }
+  state_.backend().device().zero(bins_, Stream::compute);
+}
+
+void GradientMeter::add_contribution(const View& rows, int64_t round) {
+  if (ranks_ == 0 || (round > 0 && !covers_all_rounds_)) return;
+  const ProfileRange range(state_.backend().device(), "measure");
+  state_.backend().kernels().exact_sum_squares(
+      rows.flat_range(0, rows.size()), bins_.row_range(rank_row(state_.mesh().all().rank()), 1));
+}
+
+void GradientMeter::add_sum(size_t index, const View& row) {
+  const Mesh& mesh = state_.mesh();
+  if (mesh.replica().rank() != 0) return;
+  const ProfileRange range(state_.backend().device(), "measure");
+  const ShardedGroup& group = state_.groups()[index];
+  const int64_t row_first = mesh.shard().rank() * group.shard_size;
+  const auto measure = [&](int64_t first, int64_t end) {
+    first = std::max<int64_t>(first - row_first, 0);
+    // The padding is zeros, and fills the last block.
+    const bool to_padding = end == group.layout.size();
+    end = std::min(end - row_first, row.size());
+    if (first >= end) return;
+    add_squares(row, first, to_padding ? round_up(end, kNormBlock) : end,
+                bins_.row_range(narrow<int64_t>(units_[index]), 1));
+    if (!hashes_) return;
+    state_.backend().kernels().hash_values(
+        row.flat_range(first, end - first), named_key(mesh.tensor().rank(), group.layout.name),
+        row_first + first, bins_.row_range(hash_row(), 1).flat_range(0, 1));
+  };
+
+  // A weight with several copies counts once.
+  int64_t first = 0;
+  for (const Parameter& parameter : group.layout.parameters) {
+    if (state_.has_first_copy(group, parameter)) continue;
+    measure(first, parameter.offset);
+    first = parameter.offset + parameter.size();
+  }
+  measure(first, group.layout.size());
+}
+
+// Blocks lie where the flat buffer puts them, on any number of ranks. One that [first, end) covers
+// only in part is measured in a copy, with zeros for the rest.
+void GradientMeter::add_squares(const View& row, int64_t first, int64_t end, const View& bins) {
+  Backend& backend = state_.backend();
+  const auto add_partial = [&](int64_t from, int64_t to) {
+    if (from == to) return;
+    const Tensor block = backend.allocator().zeros(DType::fp32, 1, kNormBlock);
+    backend.device().copy(row.flat_range(from, to - from), block.flat_range(0, to - from),
+                          Stream::compute);
+    backend.kernels().exact_sum_squares(block, bins);
+  };
+  const int64_t whole_first = std::min(round_up(first, kNormBlock), end);
+  const int64_t whole_end = std::max(end / kNormBlock * kNormBlock, whole_first);
+  add_partial(first, whole_first);
+  if (whole_first < whole_end) {
+    backend.kernels().exact_sum_squares(row.flat_range(whole_first, whole_end - whole_first), bins);
+  }
+  add_partial(whole_end, end);
+}
+
+void GradientMeter::end_step() {
+  Device& device = state_.backend().device();
+  state_.mesh().all().all_reduce(bins_, device.record(Stream::compute))->finish();
+  device.copy(bins_, totals_, Stream::compute);
+  totals_ready_ = device.record(Stream::compute);
+}
+
+GradientFigures GradientMeter::figures() const {
+  require(totals_ready_ != nullptr, "no gradient has been measured");
+  if (!totals_ready_->reached()) state_.mesh().all().block_host(totals_ready_);
+  const auto bins = [&](int64_t row) {
+    return std::span<const int64_t>(totals_.row_range(row, 1).as<int64_t>(), kExactSumBins);
+  };
+  GradientFigures figures{.ranks_cover_all_rounds = covers_all_rounds_};
+  std::array<int64_t, kExactSumBins> all{};
+  for (int64_t unit = 0; unit < unit_count_; ++unit) {
+    figures.unit_squares.push_back(exact_total(bins(unit)));
+    std::ranges::transform(all, bins(unit), all.begin(), std::plus());
+  }
+  figures.squares = exact_total(all);
+  for (int rank = 0; rank < ranks_; ++rank) {
+    figures.rank_squares.push_back(exact_total(bins(rank_row(rank))));
+  }
+  if (hashes_) figures.hash = std::bit_cast<uint64_t>(bins(hash_row()).front());
+  return figures;
+}
+
+}  // namespace lockstep

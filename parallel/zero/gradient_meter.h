@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "parallel/zero/gradient_metrics.h"
+#include "parallel/zero/sharded_state.h"
+
+namespace lockstep {
+
+// Measures a step's gradient as it passes, in integer sums that no order of addition can change.
+class GradientMeter {
+ public:
+  // `units` is by group: the unit whose norm it counts for, of `unit_count`.
+  GradientMeter(ShardedState& state, std::vector<size_t> units, size_t unit_count, bool hashes);
+
+  // `sent_once` says that no rank hands over more than one gradient of a group in this step.
+  void begin_step(bool sent_once);
+  // All rows of a group's gradient, as this rank computed them from that round on.
+  void add_contribution(const View& rows, int64_t round);
+  // This rank's row of a group's finished sum.
+  void add_sum(size_t index, const View& row);
+  // Collective: starts the figures on their way to the host.
+  void end_step();
+
+  GradientFigures figures() const;
+
+ private:
+  int64_t hash_row() const { return unit_count_; }
+  int64_t rank_row(int rank) const { return unit_count_ + 1 + rank; }
+  void add_squares(const View& row, int64_t first, int64_t end, const View& bins);
+
+  ShardedState& state_;
+  std::vector<size_t> units_;
+  int64_t unit_count_;
+  bool hashes_;
+  int ranks_;  // that have a row of their own: all or none
+  bool covers_all_rounds_ = true;
+  Tensor bins_;  // a row for each unit, one for the hash, and one for each rank
+  Tensor totals_;
+  EventPtr totals_ready_;
+};
+
+}  // namespace lockstep

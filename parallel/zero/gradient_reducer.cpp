@@ -1,0 +1,235 @@
+#include "parallel/zero/gradient_reducer.h"
+
+#include <algorithm>
+#include <array>
+#include <numeric>
+#include <utility>
+
+namespace lockstep {
+
+namespace {
+
+Tensor by_replica(const Tensor& row, const Communicator& replicas) {
+  return row.reshaped(replicas.size(), row.size() / replicas.size());
+}
+
+}  // namespace
+
+void GradientReducer::Row::advance() {
+  --legs;
+  if (reduction && reduction->advance()) reduction = nullptr;
+}
+
+GradientReducer::GradientReducer(ShardedState& state, GradientMeter& meter, bool reproducible)
+    : state_(state),
+      meter_(meter),
+      shard_wire_(state, Axis::shard, reproducible),
+      replica_wire_(state, Axis::replica, reproducible),
+      reproducible_(reproducible) {}
+
+void GradientReducer::begin_step(int64_t micro_batches) {
+  micro_batches_ = micro_batches;
+  const auto is_sent_once = [&](const ShardedGroup& group) {
+    return !group.is_trained() || sums_locally(group);
+  };
+  meter_.begin_step(micro_batches <= state_.mesh().data_size() ||
+                    std::ranges::all_of(state_.groups(), is_sent_once));
+}
+
+bool GradientReducer::is_active(int64_t round) const {
+  return state_.communicator().rank() < senders_in(round);
+}
+
+// How many ranks of this shard group have a micro-batch.
+int GradientReducer::senders_in(int64_t round) const {
+  const Mesh& mesh = state_.mesh();
+  const int64_t ranks = mesh.shard().size();
+  const int64_t taken = round * mesh.data_size() + mesh.replica().rank() * ranks;
+  return static_cast<int>(std::clamp<int64_t>(micro_batches_ - taken, 0, ranks));
+}
+
+bool GradientReducer::sums_locally(const ShardedGroup& group) const {
+  return !reproducible_ && state_.is_usable(group.gradients);
+}
+
+bool GradientReducer::writes_in_place(const ShardedGroup& group, int64_t round) const {
+  // A lone rank's first micro-batch would only be copied there.
+  const bool first_of_all = round == 0 && state_.communicator().size() == 1;
+  return sums_locally(group) || (first_of_all && state_.is_usable(group.gradients));
+}
+
+void GradientReducer::open(size_t index, int64_t round) {
+  ShardedGroup& group = state_.groups()[index];
+  if (!is_active(round) || group.buffer.has_gradients()) return;
+  const bool in_place = writes_in_place(group, round);
+  Tensor rows = in_place ? group.gradients
+                         : state_.passing_rows(group, DType::fp32, state_.communicator().size());
+  const Write write = in_place && round > 0 ? Write::accumulate : Write::overwrite;
+  // No op writes the padding, and the norm reads it. Resident padding stays zero, unless it shared
+  // a packed block with an overflow.
+  const int64_t used = group.layout.size();
+  const bool packs_blocks = state_.options().gradient_compression == Compression::int8;
+  if (used < rows.size() && (!in_place || (packs_blocks && round == 0))) {
+    state_.backend().device().zero(rows.flat_range(used, rows.size() - used), Stream::compute);
+  }
+  group.buffer.lend_gradients(std::move(rows), write);
+
+  // A tied head uses only one matrix of its copy, which may hold a position table too.
+  if (group.holding != Holding::tied_second || group.layout.parameters.size() == 1) return;
+  for (const Parameter& parameter : group.layout.parameters) {
+    const GradientTarget target =
+        Weight(group.buffer, parameter.offset, 1, parameter.size()).gradient();
+    if (target.write == Write::overwrite)
+      state_.backend().device().zero(target.view, Stream::compute);
+  }
+}
+
+void GradientReducer::close(size_t index, int64_t round) {
+  ShardedGroup& group = state_.groups()[index];
+  const bool last = (round + 1) * state_.mesh().data_size() >= micro_batches_;
+  Tensor outgoing;
+  if (is_active(round)) outgoing = group.buffer.reclaim_gradients(group.layout.size());
+  if (sums_locally(group) && !last) return;
+
+  const int64_t first_round = sums_locally(group) ? 0 : round;
+  if (writes_in_place(group, round)) outgoing = group.gradients;
+  if (is_active(first_round)) {
+    meter_.add_contribution(outgoing, first_round);
+    sum_copies(group, outgoing);
+  }
+
+  // This round adds to the last one's sum, which a stage of few groups may not have yet.
+  do {
+    advance_shards();
+  } while (std::ranges::count(among_shards_, index, &Row::index) > 0);
+  Terms terms{.senders = senders_in(first_round),
+              .outgoing = std::move(outgoing),
+              .write = first_round > 0 ? Write::accumulate : Write::overwrite};
+  fetch_sum(index, terms);
+  const bool travels = state_.communicator().size() > 1 || terms.sum_arrival;
+  const Tensor sum = terms.sum;
+  among_shards_.push_back(
+      {index, last, sum, shard_wire_.reduce(group, std::move(terms)), shard_wire_.legs()});
+  if (!travels) advance_shards();
+}
+
+// Neighbouring parameters with as many copies go together.
+void GradientReducer::sum_copies(const ShardedGroup& group, const Tensor& rows) const {
+  Communicator& peers = state_.mesh().tensor();
+  const std::vector<Parameter>& parameters = group.layout.parameters;
+  for (auto first = parameters.begin(); first != parameters.end();) {
+    const int copies = state_.copies_of(*first);
+    const auto end = std::find_if(first, parameters.end(), [&](const Parameter& parameter) {
+      return state_.copies_of(parameter) != copies;
+    });
+    if (copies > 1) {
+      std::vector<int> members(copies);
+      std::iota(members.begin(), members.end(), peers.rank() / copies * copies);
+      const int64_t past = end == parameters.end() ? group.layout.size() : end->offset;
+      sum_among(state_.backend(), peers, members,
+                rows.flat_range(first->offset, past - first->offset));
+    }
+    first = end;
+  }
+}
+
+// Offloaded sums visit the device, so that the host never has to wait for them.
+void GradientReducer::fetch_sum(size_t index, Terms& terms) {
+  const ShardedGroup& group = state_.groups()[index];
+  if (group.gradients.place == Place::device) {
+    terms.sum = state_.own_row(group.gradients);
+    return;
+  }
+  // A stage of few groups comes back for the very sum that it is still storing.
+  if (downloading_ == index) settle(download_);
+  terms.sum = state_.passing_rows(group, DType::fp32, 1);
+  if (terms.write == Write::overwrite) return;
+  Device& device = state_.backend().device();
+  terms.sum_arrival = transfer_until(
+      device, copy_beside_compute(device, group.gradients, terms.sum, Stream::upload), {});
+}
+
+void GradientReducer::advance_shards() {
+  settle(download_);
+  for (Row& row : among_shards_) row.advance();
+  if (among_shards_.empty() || among_shards_.front().legs > 0) return;
+  Row summed = std::move(among_shards_.front());
+  among_shards_.pop_front();
+  after_shards(std::move(summed));
+}
+
+void GradientReducer::after_shards(Row row) {
+  Communicator& replicas = state_.mesh().replica();
+  if (!row.last) {
+    store(row.index, row.sum);
+  } else if (replicas.size() == 1) {
+    after_data_axes(std::move(row));
+  } else {
+    advance_replicas();
+    const Tensor parts = by_replica(row.sum, replicas);
+    row.reduction = replica_wire_.reduce(state_.groups()[row.index],
+                                         {.senders = replicas.size(),
+                                          .outgoing = parts,
+                                          .sum = parts.row_range(replicas.rank(), 1)});
+    row.legs = replica_wire_.legs() + 1;
+    among_replicas_.push_back(std::move(row));
+  }
+}
+
+void GradientReducer::advance_replicas() {
+  if (!among_replicas_.empty() && among_replicas_.front().legs == 1) {
+    Row shared = std::move(among_replicas_.front());
+    among_replicas_.pop_front();
+    settle(shared.sharing);
+    after_data_axes(std::move(shared));
+  }
+  for (Row& row : among_replicas_) {
+    row.advance();
+    if (row.legs > 1) continue;
+    row.sharing = replica_wire_.share(state_.groups()[row.index],
+                                      by_replica(row.sum, state_.mesh().replica()));
+  }
+}
+
+// The last stage gets here long before the first, and must not wait for it with work left to do.
+void GradientReducer::after_data_axes(Row row) {
+  if (state_.groups()[row.index].holding == Holding::alone) {
+    finish(row);
+  } else {
+    tied_.push_back(std::move(row));
+  }
+}
+
+void GradientReducer::finish(const Row& row) {
+  const ShardedGroup& group = state_.groups()[row.index];
+  meter_.add_sum(row.index, row.sum);
+  store(row.index, row.sum);
+  if (group.masters.rows == 1) return;
+  // At stage 0 every rank updates every row.
+  settle(gather_);
+  gather_ = shard_wire_.share(group, group.gradients);
+}
+
+void GradientReducer::store(size_t index, const Tensor& sum) {
+  const Tensor& resident = state_.groups()[index].gradients;
+  if (resident.place == Place::device) return;
+  settle(download_);
+  Device& device = state_.backend().device();
+  download_ =
+      transfer_until(device, copy_beside_compute(device, sum, resident, Stream::download), {sum});
+  downloading_ = index;
+}
+
+void GradientReducer::end_step() {
+  while (!among_shards_.empty()) advance_shards();
+  while (!among_replicas_.empty()) advance_replicas();
+  Communicator& pipeline = state_.mesh().pipeline();
+  for (const Row& row : std::exchange(tied_, {})) {
+    sum_among(state_.backend(), pipeline, std::array{0, pipeline.size() - 1}, row.sum);
+    finish(row);
+  }
+  settle(download_);
+  settle(gather_);
+}
+
+}  // namespace lockstep

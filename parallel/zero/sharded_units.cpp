@@ -1,0 +1,112 @@
+#include "parallel/zero/sharded_units.h"
+
+#include <algorithm>
+#include <array>
+#include <memory>
+#include <utility>
+
+namespace lockstep {
+namespace {
+
+// By group: the first unit in these ranges that names it, or the chain's length.
+std::vector<size_t> first_users(std::span<const Unit> units, std::span<const UnitRange> ranges,
+                                size_t groups) {
+  std::vector<size_t> users(groups, units.size());
+  for (const UnitRange& range : ranges) {
+    for (size_t unit = range.first; unit < range.end; ++unit) {
+      for (const size_t group : units[unit].groups) users[group] = std::min(users[group], unit);
+    }
+  }
+  return users;
+}
+
+std::vector<size_t> first_users(std::span<const Unit> units, size_t groups) {
+  return first_users(units, std::array{UnitRange{0, units.size()}}, groups);
+}
+
+}  // namespace
+
+std::vector<Holding> holdings_of(std::span<const Unit> units, std::span<const UnitRange> chunks,
+                                 size_t groups) {
+  const std::vector<size_t> first_here = first_users(units, chunks, groups);
+  std::vector<Holding> holdings(groups, Holding::alone);
+  for (size_t unit = 0; unit < units.size(); ++unit) {
+    const auto has_unit = [&](const UnitRange& run) { return unit >= run.first && unit < run.end; };
+    if (std::ranges::any_of(chunks, has_unit)) continue;
+    for (const size_t group : units[unit].groups) {
+      if (first_here[group] == units.size()) {
+        holdings[group] = Holding::absent;
+      } else {
+        holdings[group] = first_here[group] < unit ? Holding::tied_first : Holding::tied_second;
+      }
+    }
+  }
+  return holdings;
+}
+
+ShardedUnits::ShardedUnits(std::vector<Unit> units, std::vector<UnitRange> chunks,
+                           ShardedState& state, bool reproducible)
+    : units_(std::move(units)),
+      chunks_(std::move(chunks)),
+      owners_(first_users(units_, chunks_, state.groups().size())),
+      state_(state),
+      gatherer_(state),
+      meter_(state, first_users(units_, state.groups().size()), units_.size(), reproducible),
+      reducer_(state, meter_, reproducible) {}
+
+void ShardedUnits::expect(std::span<const Instruction> instructions) {
+  std::deque<GroupSet> uses;
+  for (const Instruction& instruction : instructions) {
+    if (!instruction.action) continue;
+    const bool forward = instruction.action->kind == Action::forward;
+    const auto [first, end] = chunks_[instruction.action->chunk];
+    for (size_t place = 0; place < end - first; ++place) {
+      const Unit& unit = units_[forward ? first + place : end - 1 - place];
+      if (forward || unit.backward_reads_weights) uses.push_back(unit.groups);
+    }
+  }
+  gatherer_.expect(std::move(uses));
+}
+
+void ShardedUnits::begin_gradient(int64_t micro_batches) { reducer_.begin_step(micro_batches); }
+
+void ShardedUnits::end_gradient() {
+  reducer_.end_step();
+  meter_.end_step();
+}
+
+void ShardedUnits::hold(size_t unit) {
+  gatherer_.expect({units_[unit].groups});
+  gatherer_.acquire(units_[unit].groups);
+}
+
+Function ShardedUnits::sharded(size_t unit, int64_t round, Function function) {
+  return [this, unit, round, function = std::move(function)](Tape& tape, const Var& x) {
+    const ProfileRange range(state_.backend().device(), units_[unit].name.c_str());
+    auto inner =
+        std::make_shared<Tape>(tape.context(), tape.recording() ? Keep::everything : Keep::nothing);
+    gatherer_.acquire(units_[unit].groups);
+    Tensor y = inner->forward(function, x.value);
+    gatherer_.release();
+    return tape.nest(x, std::move(y), [this, unit, round, inner](Tensor dy) {
+      return backward(unit, round, *inner, std::move(dy));
+    });
+  };
+}
+
+Tensor ShardedUnits::backward(size_t unit, int64_t round, Tape& tape, Tensor output_gradient) {
+  const auto& [name, groups, reads_weights] = units_[unit];
+  const ProfileRange range(state_.backend().device(), name.c_str());
+  if (reads_weights) gatherer_.acquire(groups);
+  for (const size_t group : groups) {
+    if (state_.groups()[group].is_trained()) reducer_.open(group, round);
+  }
+  Tensor input_gradient = tape.backward(std::move(output_gradient));
+  if (reads_weights) gatherer_.release();
+  for (const size_t group : groups) {
+    if (state_.groups()[group].is_trained() && owners_[group] == unit) reducer_.close(group, round);
+  }
+  return input_gradient;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "autograd/tape.h"
+#include "parallel/pipeline/schedule.h"
+#include "parallel/zero/gradient_reducer.h"
+#include "parallel/zero/weight_gatherer.h"
+
+namespace lockstep {
+
+// What sharding needs to know of one link in a model's chain.
+struct Unit {
+  std::string name;
+  GroupSet groups;  // a tied group is named by several units
+  bool backward_reads_weights = true;
+};
+
+// The units [first, end) of a chain: one pipeline stage.
+struct UnitRange {
+  size_t first = 0;
+  size_t end = 0;
+};
+
+// By group: what a rank with these chunks of the chain has to do with it.
+std::vector<Holding> holdings_of(std::span<const Unit> units, std::span<const UnitRange> chunks,
+                                 size_t groups);
+
+// Wraps a model's units, so that each finds its weights there and its gradients taken care of.
+class ShardedUnits {
+ public:
+  // `units` is the whole chain, and `chunks` what this rank runs of it.
+  ShardedUnits(std::vector<Unit> units, std::vector<UnitRange> chunks, ShardedState& state,
+               bool reproducible);
+
+  // Every rank of the stage then carries out these actions, each on all units of its chunk.
+  void expect(std::span<const Instruction> instructions);
+  // Around a step with backward passes.
+  void begin_gradient(int64_t micro_batches);
+  void end_gradient();
+  GradientFigures gradient_figures() const { return meter_.figures(); }
+
+  // A rank with no micro-batch in this round passes a function that does nothing.
+  Function sharded(size_t unit, int64_t round, Function function);
+
+  // Between steps: keeps a unit's weights lent out, until let_go().
+  void hold(size_t unit);
+  void let_go() { gatherer_.release(); }
+
+ private:
+  Tensor backward(size_t unit, int64_t round, Tape& tape, Tensor output_gradient);
+
+  std::vector<Unit> units_;
+  std::vector<UnitRange> chunks_;
+  std::vector<size_t> owners_;  // by group: its first user here, whose backward pass comes last
+  ShardedState& state_;
+  WeightGatherer gatherer_;
+  GradientMeter meter_;
+  GradientReducer reducer_;
+};
+
+}  // namespace lockstep

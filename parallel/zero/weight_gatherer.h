@@ -1,0 +1,39 @@
+#pragma once
+
+#include <deque>
+#include <map>
+#include <vector>
+
+#include "parallel/zero/sharded_state.h"
+
+namespace lockstep {
+
+// The groups that one unit reads at once.
+using GroupSet = std::vector<size_t>;
+
+// Lends the model its weights, use by use. Sharded ones are gathered one use ahead and let go
+// right after.
+class WeightGatherer {
+ public:
+  explicit WeightGatherer(ShardedState& state) : state_(state) {}
+
+  // The coming uses, in order; the same on every rank.
+  void expect(std::deque<GroupSet> uses);
+  // `groups` must be the next use.
+  void acquire(const GroupSet& groups);
+  void release();
+
+ private:
+  struct Gathered {
+    Tensor rows;
+    TransferPtr arrival;
+  };
+
+  void start_gathering(const GroupSet& groups);
+
+  ShardedState& state_;
+  std::deque<GroupSet> uses_;
+  std::map<size_t, Gathered> gathered_;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstdint>
+
+#include "plan/plan.h"
+#include "train/placement.h"
+
+// What the planner decides for a launch: the keys that say auto, and whether ordered sums have room
+// for their chain. Config::values then has the numbers, while Config::yaml still says auto.
+namespace lockstep {
+
+// For ranks that can each hold `memory` bytes of tensors.
+Config with_choices_made(Config config, const MeshLayout& layout, const Hardware& hardware,
+                         int64_t memory);
+
+// For a cluster that is only described: this machine's GPU or else the assumed one, or this
+// machine's memory on every node.
+Config with_choices_made(const Config& config, const Cluster& cluster);
+
+// Collective, before the model takes any memory. Every rank gets the same.
+Config with_choices_made(const Config& config, const Placement& placement, World& world);
+
+}  // namespace lockstep

@@ -1,0 +1,250 @@
+#include "plan/plan_report.h"
+
+#include <algorithm>
+#include <cmath>
+#include <nlohmann/json.hpp>
+#include <sstream>
+
+#include "core/error.h"
+#include "plan/plan_figures.h"
+#include "train/layout.h"
+
+namespace lockstep {
+namespace {
+
+using OrderedJson = nlohmann::ordered_json;
+
+// In powers of 1000, as the memory of GPUs is sold and papers give it.
+std::string decimal(double value, std::string_view unit) {
+  constexpr const char* kPrefixes[] = {"", "k", "M", "G", "T", "P", "E"};
+  size_t power = 0;
+  for (; value >= 999.95 && power + 1 < std::size(kPrefixes); ++power) value /= 1000;
+  return fmt::format("{:.{}f} {}{}", value,
+                     power == 0      ? 0
+                     : value < 9.995 ? 2
+                                     : 1,
+                     kPrefixes[power], unit);
+}
+
+OrderedJson chosen_settings(const Config& config, bool with_layout) {
+  constexpr const char* kRecomputes[] = {"none", "selective", "full"};
+  constexpr const char* kOffloads[] = {"none", "optimizer", "all"};
+  const ParallelOptions& parallel = config.parallel;
+  OrderedJson settings = {{"train",
+                           {{"micro_batch", config.train.micro_batch},
+                            {"recompute", kRecomputes[static_cast<int>(config.train.recompute)]}}},
+                          {"parallel",
+                           {{"zero_stage", parallel.zero_stage},
+                            {"offload", kOffloads[static_cast<int>(parallel.offload)]}}}};
+  // `values` is still what the user's config says.
+  if (config.train.recompute_layers) {
+    settings["train"]["recompute_layers"] = *config.train.recompute_layers;
+  } else if (const auto given = config.values.find("train.recompute_layers");
+             given != config.values.end() && given->second != "null") {
+    settings["train"]["recompute_layers"] = nullptr;
+  }
+  if (with_layout) {
+    settings["parallel"]["tensor"] = parallel.tensor;
+    settings["parallel"]["pipeline"] = parallel.pipeline;
+    settings["parallel"]["shard_group"] = parallel.shard_group == kShardOverNode ? "node" : "all";
+  }
+  return settings;
+}
+
+std::string plain(const OrderedJson& value) {
+  return value.is_string() ? value.get<std::string>() : value.dump();
+}
+
+class Page {
+ public:
+  void heading(std::string_view title) { text += fmt::format("\n{}\n", title); }
+  void line(std::string_view name, std::string_view value, std::string_view remark = "") {
+    text += fmt::format("  {:<26}{:>12}{}{}\n", name, value, remark.empty() ? "" : "  ", remark);
+  }
+  void size(std::string_view name, int64_t bytes, std::string_view remark = "") {
+    line(name, decimal(static_cast<double>(bytes), "B"), remark);
+  }
+  void size_if_any(std::string_view name, int64_t bytes, std::string_view remark = "") {
+    if (bytes > 0) size(name, bytes, remark);
+  }
+
+  std::string text;
+};
+
+void add_summary(Page& page, const Plan& plan, const PlanFigures& figures) {
+  const Config& config = plan.config;
+  const Cluster& cluster = plan.cluster;
+  page.text = fmt::format("{} parameters", format_count(figures.parameters));
+  if (config.model.lora) {
+    page.text +=
+        fmt::format(", frozen, and {} in adapters", format_count(figures.trained_parameters));
+  }
+  page.text +=
+      fmt::format(", in {}, on {} {} rank{} ({} a node): {}\n", name_of(plan.precision),
+                  cluster.ranks, cluster.hardware.is_gpu ? "GPU" : "CPU",
+                  cluster.ranks == 1 ? "" : "s", cluster.ranks_per_node, describe(plan.layout));
+  const OrderedJson settings = chosen_settings(config, false);
+  page.text += fmt::format(
+      "ZeRO stage {}, offload {}, recompute {}{}; a rank's micro-batches: {} of {} x {} tokens\n",
+      config.parallel.zero_stage, plain(settings["parallel"]["offload"]),
+      plain(settings["train"]["recompute"]),
+      config.train.recompute_layers ? fmt::format(" on {} layers", *config.train.recompute_layers)
+                                    : "",
+      rounds_of(config, plan.layout), std::min(config.train.micro_batch, config.train.global_batch),
+      config.data.seq_len);
+  if (config.run.device == DeviceKind::automatic) {
+    page.text += fmt::format("run.device is auto; to plan for {0}s, add --set run.device={1}\n",
+                             cluster.hardware.is_gpu ? "CPU" : "GPU",
+                             cluster.hardware.is_gpu ? "cpu" : "cuda");
+  }
+}
+
+void add_memory(Page& page, const Plan& plan, const PlanFigures& figures) {
+  const Hardware& hardware = plan.cluster.hardware;
+  const MemoryParts& memory = figures.memory;
+  page.heading(hardware.is_gpu ? "Memory of the largest rank (an estimate on a GPU)"
+                               : "Memory of the largest rank");
+  page.size("weights", memory.weights);
+  page.size("gradients", memory.gradients);
+  page.size("optimizer", memory.optimizer, "master weights and moments");
+  page.size_if_any("teacher or reference", memory.frozen);
+  if (hardware.is_gpu) page.size_if_any("less what is offloaded", memory.offloaded);
+  page.size("activations", memory.activations);
+  page.size("buffers", figures.buffers, "weights, gradients and batches in flight");
+  page.size("peak_bytes", memory.peak,
+            hardware.is_gpu ? fmt::format("allow {} more for CUDA and NCCL",
+                                          decimal(static_cast<double>(hardware.reserve), "B"))
+                            : "");
+  page.size("state_bytes", memory.state);
+
+  page.heading("Host memory, and disk");
+  if (hardware.is_gpu)
+    page.size("pinned memory", memory.host_peak, "a rank's offloaded state and batches");
+  page.size("copy for checkpoints", figures.checkpoint_copy, "a rank's, on top of the above");
+  page.size("a node in all", figures.node_host_with_copies);
+  page.size("a node at least", figures.node_host, "without the copies: training waits for saves");
+  page.size("one checkpoint", figures.checkpoint);
+  page.size("the run folder", figures.disk, "without the checkpoints kept for spikes");
+}
+
+void add_work(Page& page, const Plan& plan, const PlanFigures& figures) {
+  page.heading("FLOPs a token, with documents that fill their rows");
+  page.line("attention", decimal(figures.flops_per_token.attention, "FLOP"));
+  page.line("the rest", decimal(figures.flops_per_token.rest, "FLOP"));
+  page.line("in all", decimal(figures.flops_per_token.total(), "FLOP"), "without recompute");
+
+  page.heading(fmt::format("Sent by the busiest rank in a step of {} tokens",
+                           format_count(figures.tokens_per_step)));
+  for (const Axis axis : {Axis::tensor, Axis::pipeline, Axis::shard, Axis::replica}) {
+    const auto index = static_cast<size_t>(axis);
+    page.size_if_any(fmt::format("in its {} group", kAxisNames[index]),
+                     figures.sent_by_axis[index].bytes);
+  }
+  page.size("in all", figures.sent.bytes);
+  page.size("of that, between nodes", figures.sent.between_nodes);
+  page.size_if_any("out of a whole node", figures.out_of_node, "at most");
+  page.size_if_any("to and from its host", figures.offload_traffic);
+
+  page.heading("KV cache, when generating");
+  page.size("a token", figures.kv_cache_per_token);
+  page.size(fmt::format("{} tokens", plan.config.data.seq_len),
+            figures.kv_cache_per_token * plan.config.data.seq_len);
+
+  page.heading(
+      fmt::format("Speed (a rough estimate, for one {} a rank)", plan.cluster.hardware.name));
+  page.line("a step", fmt::format("{:.3g} s", plan.seconds));
+  page.line(
+      "tokens a second",
+      format_count(std::llround(static_cast<double>(figures.tokens_per_step) / plan.seconds)));
+  if (plan.layout.pipeline > 1) {
+    page.line("the pipeline idles", fmt::format("{:.1f}%", 100 * plan.idle_share));
+  }
+}
+
+}  // namespace
+
+std::string plan_as_text(const Plan& plan) {
+  const PlanFigures figures(plan);
+  Page page;
+  add_summary(page, plan, figures);
+  add_memory(page, plan, figures);
+  add_work(page, plan, figures);
+  return page.text;
+}
+
+std::string plan_as_json(const Plan& plan, const std::optional<Choice>& choice) {
+  const PlanFigures figures(plan);
+  const MemoryParts& memory = figures.memory;
+  const bool is_gpu = plan.cluster.hardware.is_gpu;
+  OrderedJson by_axis;
+  for (size_t axis = 0; axis < kAxisCount; ++axis) {
+    by_axis[std::string(kAxisNames[axis])] = figures.sent_by_axis[axis].bytes;
+  }
+  OrderedJson by_stage;
+  for (const RankCount& stage : plan.stages) by_stage.push_back(stage.memory.peak);
+  OrderedJson line = {{"parameters", figures.parameters},
+                      {"trained_parameters", figures.trained_parameters},
+                      {"ranks", plan.cluster.ranks},
+                      {"ranks_per_node", plan.cluster.ranks_per_node},
+                      {"device", is_gpu ? "cuda" : "cpu"},
+                      {"memory_is_estimate", is_gpu},
+                      {"precision", name_of(plan.precision)},
+                      {"layout",
+                       {{"tensor", plan.layout.tensor},
+                        {"pipeline", plan.layout.pipeline},
+                        {"shard", plan.layout.shard},
+                        {"replica", plan.layout.replica}}},
+                      {"settings", chosen_settings(plan.config, choice && choice->any_layout)},
+                      {"peak_bytes", memory.peak},
+                      {"state_bytes", memory.state},
+                      {"weight_bytes", memory.weights},
+                      {"gradient_bytes", memory.gradients},
+                      {"optimizer_bytes", memory.optimizer},
+                      {"frozen_model_bytes", memory.frozen},
+                      {"offloaded_bytes", memory.offloaded},
+                      {"activation_bytes", memory.activations},
+                      {"buffer_bytes", figures.buffers},
+                      {"reserve_bytes", plan.cluster.hardware.reserve},
+                      {"peak_bytes_by_stage", by_stage},
+                      {"tokens_per_step", figures.tokens_per_step},
+                      {"flops_per_token", figures.flops_per_token.total()},
+                      {"attention_flops_per_token", figures.flops_per_token.attention},
+                      {"other_flops_per_token", figures.flops_per_token.rest},
+                      {"computed_flops_per_rank", figures.computed_flops},
+                      {"bytes_sent", figures.sent.bytes},
+                      {"bytes_between_nodes", figures.sent.between_nodes},
+                      {"bytes_out_of_node", figures.out_of_node},
+                      {"bytes_sent_by_axis", by_axis},
+                      {"offload_traffic_bytes", figures.offload_traffic},
+                      {"idle_share", plan.idle_share},
+                      {"kv_cache_bytes_per_token", figures.kv_cache_per_token},
+                      {"pinned_host_bytes", memory.host_peak},
+                      {"checkpoint_host_bytes", figures.checkpoint_copy},
+                      {"node_host_bytes", figures.node_host_with_copies},
+                      {"node_host_bytes_without_copy", figures.node_host},
+                      {"checkpoint_bytes", figures.checkpoint},
+                      {"disk_bytes", figures.disk},
+                      {"estimated_step_seconds", plan.seconds}};
+  if (choice) line["memory_bytes"] = choice->memory;
+  return line.dump() + '\n';
+}
+
+std::string choice_as_yaml(const Plan& plan, const Choice& choice) {
+  std::string yaml;
+  std::istringstream lines(plan_as_text(plan));
+  for (std::string line; std::getline(lines, line);) {
+    yaml += fmt::format("#{}{}\n", line.empty() ? "" : " ", line);
+  }
+  yaml += fmt::format("\n# The fastest settings that fit in {} a rank:\n",
+                      decimal(static_cast<double>(choice.memory), "B"));
+  const OrderedJson settings = chosen_settings(plan.config, choice.any_layout);
+  for (const auto& [section, keys] : settings.items()) {
+    yaml += section + ":\n";
+    for (const auto& [key, value] : keys.items()) {
+      yaml += fmt::format("  {}: {}\n", key, plain(value));
+    }
+  }
+  return yaml;
+}
+
+}  // namespace lockstep
