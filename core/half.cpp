@@ -1,11 +1,13 @@
 #include "core/half.h"
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <cstddef>
 #include <cstring>
 
 #include "core/error.h"
+#include "core/fp8.h"
 
 namespace lockstep {
 namespace {
@@ -49,11 +51,17 @@ float from_fp16(uint16_t bits) {
 }
 
 float rounded_to(DType dtype, float value) {
+  if (is_fp8(dtype)) return from_fp8(dtype, to_fp8(dtype, value));
   if (dtype == DType::bf16) return from_bf16(to_bf16(value));
   return dtype == DType::fp16 ? from_fp16(to_fp16(value)) : value;
 }
 
 void encode(std::span<const float> values, DType dtype, void* stored) {
+  if (is_fp8(dtype)) {
+    std::ranges::transform(values, static_cast<uint8_t*>(stored),
+                           [dtype](float value) { return to_fp8(dtype, value); });
+    return;
+  }
   require(is_floating(dtype), "cannot store floats as {}", name_of(dtype));
   if (values.empty()) return;
   if (dtype == DType::fp32) {
@@ -67,6 +75,11 @@ void encode(std::span<const float> values, DType dtype, void* stored) {
 }
 
 void decode(const void* stored, DType dtype, std::span<float> values) {
+  if (is_fp8(dtype)) {
+    std::ranges::transform(std::span(static_cast<const uint8_t*>(stored), values.size()),
+                           values.begin(), [dtype](uint8_t code) { return from_fp8(dtype, code); });
+    return;
+  }
   require(is_floating(dtype), "cannot read {} as floats", name_of(dtype));
   if (values.empty()) return;
   if (dtype == DType::fp32) {
