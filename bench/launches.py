@@ -1,20 +1,16 @@
 """Counts a GPU step's launches, bytes and host waits on the emulator, and computes their floor."""
 
 import json
-import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
-from contextlib import redirect_stdout
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from functools import partial
-from io import StringIO
 from pathlib import Path
 
 from bench.report import Record, make_parser, positive, print_table
 from scripts.jobs import ROOT, execute, write_json
 
 PROGRAM = ROOT / "build/tests/cuda/training/count_step"
-PAGE = ROOT / "docs/cuda-costs.md"
+OWN_KINDS = {"call", "kernel", "memset"}
 
 # An H100 SXM: its memory, and its tensor cores on dense bf16.
 BYTES_PER_SECOND = 3.35e12
@@ -37,7 +33,7 @@ MODELS = {"llama3-8b-8gpu": 8, "gpt2-124m-1gpu": 1}
 
 @dataclass(frozen=True)
 class Job:
-    """Calls of one name and size."""
+    """Calls of one name and size. A "call" is one of Kernels, and has the costs of its launches."""
 
     kind: str
     name: str
@@ -48,7 +44,11 @@ class Job:
 
     @property
     def label(self) -> str:
-        return self.name if self.kind in {"kernel", "memset"} else f"{self.kind} {self.name}"
+        return self.name if self.kind in OWN_KINDS else f"{self.kind} {self.name}"
+
+    @property
+    def is_launch(self) -> bool:
+        return self.kind in {"kernel", "cuBLASLt", "cuDNN"}
 
     @property
     def floor_seconds(self) -> float:
@@ -82,12 +82,13 @@ def small_step(ranks: int, stage: int, micro_batches: int) -> Step:
 def figures_of(step: Step) -> Counter[str]:
     figures: Counter[str] = Counter({"host waits": step.host_waits})
     for job in step.jobs:
-        figures[job.label] += job.calls
+        if job.kind != "call":
+            figures[job.label] += job.calls
         if job.kind == "NCCL":
             figures["KB sent by NCCL"] += job.calls * job.read
         elif job.kind in {"memset", "copy"}:
             figures[f"KB by {job.label}"] += job.calls * job.written
-        else:
+        elif job.kind == "call":
             figures["KB read by kernels and libraries"] += job.calls * job.read
             figures["KB written by kernels and libraries"] += job.calls * job.written
         if job.kind == "kernel":
@@ -99,7 +100,7 @@ def print_counts(steps: dict[str, Step]) -> None:
     columns = {name: figures_of(step) for name, step in steps.items()}
     jobs = [job for step in steps.values() for job in step.jobs]
     kernels = sorted({job.label for job in jobs if job.kind == "kernel"})
-    others = sorted({job.label for job in jobs if job.kind != "kernel"}, key=str.lower)
+    others = sorted({job.label for job in jobs if job.kind not in {"kernel", "call"}})
     sizes = sorted({row for figures in columns.values() for row in figures if row.startswith("KB")})
     records = []
     for row in [*kernels, "all our kernels", *others, "host waits", *sizes]:
@@ -111,9 +112,10 @@ def print_counts(steps: dict[str, Step]) -> None:
 
 def print_floors(step: Step) -> None:
     by_label = defaultdict(list)
-    for job in step.jobs:
+    costed = [job for job in step.jobs if not job.is_launch]
+    for job in costed:
         by_label[job.label].append(job)
-    whole = sum(job.floor_seconds for job in step.jobs)
+    whole = sum(job.floor_seconds for job in costed)
 
     def record(label: str, jobs: list[Job]) -> Record:
         seconds = sum(job.floor_seconds for job in jobs)
@@ -129,22 +131,9 @@ def print_floors(step: Step) -> None:
 
     records = [record(label, jobs) for label, jobs in by_label.items()]
     records.sort(key=lambda each: -(each["share"] or 0))
-    records.append(record("all but NCCL", [job for job in step.jobs if job.kind != "NCCL"]))
+    records.append(record("all but NCCL", [job for job in costed if job.kind != "NCCL"]))
     print_table(records, ["{}", "{:,}", "{:,.1f}", "{:,.1f}", "{:,.1f}", "{:,.1f}", "{:.1%}"])
     print(f"\nMicro-batches: {step.micro_batches}. Host waits: {step.host_waits}.")
-
-
-def rewrite_section(name: str, show: Callable[[], None]) -> None:
-    """Replaces what lies between the page's two comments of that name."""
-    with redirect_stdout(StringIO()) as text:
-        show()
-    marks = rf"(<!-- {re.escape(name)} -->\n).*?(<!-- end -->)"
-    page, found = re.subn(
-        marks, lambda at: f"{at[1]}{text.getvalue()}\n{at[2]}", PAGE.read_text(), flags=re.DOTALL
-    )
-    if found != 1:
-        raise SystemExit(f"{PAGE} has no section {name}")
-    PAGE.write_text(page)
 
 
 def main() -> None:
@@ -152,10 +141,7 @@ def main() -> None:
     parser.add_argument("config", nargs="?", type=Path, help="count this, not the standard models")
     parser.add_argument("--ranks", type=positive, default=1, help="for the config")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
-    parser.add_argument("--update-docs", action="store_true", help="rewrite docs/cuda-costs.md")
     options = parser.parse_args()
-    if options.config and options.update_docs:
-        parser.error("--update-docs takes no config")
     if not options.config and (options.set or options.ranks > 1):
         parser.error("--ranks and --set need a config")
 
@@ -167,14 +153,12 @@ def main() -> None:
         models = {
             name: count_step(ROOT / f"configs/{name}.yaml", ranks) for name, ranks in MODELS.items()
         }
-    sections = {name: partial(print_floors, step) for name, step in models.items()}
     if small:
-        sections = {"small Llama": partial(print_counts, small), **sections}
-    for name, show in sections.items():
+        print("\nsmall Llama, on rank 0")
+        print_counts(small)
+    for name, step in models.items():
         print(f"\n{name}, on rank 0")
-        show()
-        if options.update_docs:
-            rewrite_section(name, show)
+        print_floors(step)
     options.json.parent.mkdir(parents=True, exist_ok=True)
     write_json(options.json, {name: asdict(step) for name, step in (small | models).items()})
     print(f"\nCounted on the emulator; times are computed, not measured. Written to {options.json}")

@@ -51,6 +51,7 @@ struct RmsNorm {
   View inverse_rms;  // fp32 [T, heads]
   View mean;         // optional fp32 [T, heads], which makes this LayerNorm; else the mean is 0
   View bias;         // optional, like the gain. Its gradient is sum_rows() of dy's heads.
+  float weight_offset = 0;  // added to the weight in fp32: Gemma stores its weights less 1
 };
 
 // x, dy, dx_addend and dx may be strided.
@@ -64,6 +65,7 @@ struct RmsNormBackward {
   View dgain;      // optional fp32 [1, head_size]
   Write dgain_write = Write::overwrite;
   View mean;  // if the forward pass had one
+  float weight_offset = 0;
 };
 
 // Rotates table.cols elements of each head in place: element i with element i + table.cols / 2.
@@ -114,6 +116,7 @@ struct Attention {
   int64_t window = 0;  // keys that a query sees, itself included; 0 for all
   View out;            // [T, heads * v_size]
   View log_sum_exp;    // fp32 [T, heads], natural logarithm
+  float softcap = 0;  // if not 0, each scaled score s becomes softcap * tanh(s / softcap)
 };
 
 // All overwritten but dout. dq, dk and dv may be strided.
@@ -140,6 +143,7 @@ struct PagedAttention {
   float scale = 1;
   int64_t window = 0;  // how many of the last keys a query sees; 0 for all
   View out;            // [T, heads * v_size]
+  float softcap = 0;  // if not 0, each scaled score s becomes softcap * tanh(s / softcap)
 };
 
 // Norms are summed in blocks of this many elements, and shards are cut between blocks.
@@ -161,6 +165,8 @@ struct PeakRate {
 // floating type: fp32, bf16 or fp16. Arithmetic is fp32 at least, stores round to nearest even, and
 // infinities and NaNs reach the output. Results depend on the arguments' values and shapes alone:
 // never on threads, timing or addresses.
+//
+// Each kernel also has a row in kernels/kernel_table.inc.
 class Kernels {
  public:
   virtual ~Kernels() = default;

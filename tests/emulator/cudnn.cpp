@@ -162,22 +162,6 @@ int64_t workspace_for(const PackedLayout& layout, Pass pass) {
 }
 
 // For a batch that fills its plan. What cuDNN does in its workspace is not counted.
-emulator::Job job_of(const PackedLayout& layout, Pass pass) {
-  const AttentionShape& shape = layout.shape;
-  const int64_t token_bytes = layout.tokens * size_of(shape.dtype);
-  const int64_t out = token_bytes * shape.heads * shape.v_size;
-  const int64_t qkv = token_bytes * ((shape.heads + shape.kv_heads) * shape.qk_size +
-                                     shape.kv_heads * shape.v_size);
-  const int64_t statistics = layout.tokens * shape.heads * size_of(DType::fp32);
-  const auto flops = [&](int64_t qk_products, int64_t v_products) {
-    return emulator::attention_flops(
-        layout.tokens, layout.longest, shape.window,
-        shape.heads * (qk_products * shape.qk_size + v_products * shape.v_size));
-  };
-  if (pass == Pass::forward) return {"cuDNN", "forward", {qkv, out + statistics, flops(1, 1)}};
-  return {"cuDNN", "backward", {qkv + 2 * out + statistics, qkv, flops(3, 2)}};
-}
-
 void check_memory(const PackedLayout& layout, Pass pass, const CudnnMemory& memory) {
   const auto check_pointer = [](const void* pointer, int64_t bytes) {
     if (emulator::kind_of(pointer, bytes) != emulator::Memory::device ||
@@ -241,7 +225,7 @@ class PlainPlan final : public CudnnPlan {
       evaluate(layout, pass, memory);
       return true;
     };
-    const auto describe = [this] { return job_of(layout_, pass_); };
+    const auto describe = [this] { return emulator::Job{"cuDNN", pass_ == Pass::forward ? "forward" : "backward"}; };
     check(emulator::run_or_count(stream_, describe, work), "run cuDNN");
   }
 

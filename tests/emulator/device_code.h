@@ -123,8 +123,7 @@ emulator::KernelArgument describe_argument(Argument argument) {
 #endif
   // NOLINTNEXTLINE(bugprone-sizeof-expression): an argument may well be a pointer
   return {{reinterpret_cast<const char*>(&argument), sizeof(Argument)},
-          alignof(Argument) >= alignof(void*),
-          sizeof(std::remove_pointer_t<Argument>)};
+          alignof(Argument) >= alignof(void*)};
 }
 
 template <typename... Parameters>

@@ -9,7 +9,6 @@
 
 #include "tests/emulator/control.h"
 #include "tests/emulator/fault.h"
-#include "tests/emulator/kernel_costs.h"
 #include "tests/emulator/memory.h"
 #include "tests/emulator/symbols.h"
 #include "tests/emulator/tally.h"
@@ -79,10 +78,7 @@ cudaError_t enqueue(const KernelLaunch& launch) {
     return reject(cudaErrorInvalidValue, "a kernel's arguments exceed 4 KiB");
   }
   ++counters().launches;
-  const auto describe = [&] {
-    const std::string& name = kernel_name(launch.kernel);
-    return Job{"kernel", name, kernel_cost(name, launch.arguments)};
-  };
+  const auto describe = [&] { return Job{"kernel", kernel_name(launch.kernel)}; };
   return run_or_count(launch.stream, describe, [launch] {
     run_grid(launch.grid, launch.block, launch.shared_bytes, launch.thread);
     return true;

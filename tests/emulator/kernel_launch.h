@@ -13,7 +13,6 @@ namespace lockstep::emulator {
 struct KernelArgument {
   std::string bytes;
   bool may_hold_pointers = false;
-  int64_t pointee_bytes = 0;  // if it is a pointer
 };
 
 struct KernelLaunch {

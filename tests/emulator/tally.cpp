@@ -1,6 +1,5 @@
 #include "tests/emulator/tally.h"
 
-#include <algorithm>
 #include <utility>
 
 #include "tests/emulator/control.h"
@@ -19,12 +18,6 @@ cudaError_t run_or_count(cudaStream_t stream, const std::function<Job()>& descri
   ++tally()[describe()];
   // It still holds its place, so that the host's waits are counted.
   return enqueue(stream, [] { return true; });
-}
-
-int64_t attention_flops(int64_t tokens, int64_t length, int64_t window, int64_t head_cols) {
-  const int64_t reach = window > 0 ? std::min(window, length) : length;
-  const int64_t pairs = reach * length - reach * (reach - 1) / 2;
-  return 2 * head_cols * (pairs * tokens / length);
 }
 
 }  // namespace lockstep::emulator

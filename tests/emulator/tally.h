@@ -25,7 +25,7 @@ struct Cost {
 struct Job {
   std::string kind;  // "kernel", "memset", "copy", or a library
   std::string name;
-  Cost cost;
+  Cost cost;  // none for a kernel or cuDNN: kernels/kernel_table.inc has those
 
   auto operator<=>(const Job&) const = default;  // NOLINT(modernize-use-nullptr)
 };
@@ -37,9 +37,5 @@ Tally& tally();
 // Puts `work` on the stream, or only counts it. Where time is modelled, it takes `seconds`.
 cudaError_t run_or_count(cudaStream_t stream, const std::function<Job()>& describe, Work work,
                          double seconds = 5e-6);
-
-// Of causal attention over documents that are all `length` long. A product of scores or of their
-// weights with one head takes `head_cols` multiply-adds a pair of tokens, over all heads.
-int64_t attention_flops(int64_t tokens, int64_t length, int64_t window, int64_t head_cols);
 
 }  // namespace lockstep::emulator

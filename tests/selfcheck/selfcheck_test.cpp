@@ -3,7 +3,8 @@
 #include "core/file.h"
 #include "tests/end_to_end/harness/job.h"
 #include "tests/selfcheck/reports.h"
-#include "tests/selfcheck/wrong_kernels.h"
+#include "core/error.h"
+#include "kernels/forwarding_kernels.h"
 
 namespace lockstep::testing {
 namespace {
@@ -50,9 +51,30 @@ class Selfcheck : public ::testing::Test {
   std::string said_;
 };
 
+// Kernels with three faults: RoPE turns the wrong way, SwiGLU leaves out every row from
+// the 41st, which no small case has, and AdamW throws in fp16.
+class WrongKernels final : public ForwardingKernels {
+ public:
+  using ForwardingKernels::ForwardingKernels;
+
+  void rope(const Rope& args) override {
+    Rope opposite = args;
+    opposite.inverse = !args.inverse;
+    inner_.rope(opposite);
+  }
+  void swiglu_forward(const View& gate_up, const View& y) override {
+    const int64_t rows = y.rows > 40 ? 40 : y.rows;
+    inner_.swiglu_forward(gate_up.row_range(0, rows), y.row_range(0, rows));
+  }
+  void adamw(const AdamWViews& views, const AdamWStep& step) override {
+    require(views.working.dtype != DType::fp16, "an illegal instruction");
+    inner_.adamw(views, step);
+  }
+};
+
 TEST_F(Selfcheck, NamesTheWrongKernelsAndNoOthers) {
   const std::shared_ptr<Device> device(placement_.host, &placement_.host->device());
-  placement_.backend = std::make_shared<Backend>(device, std::make_unique<WrongKernels>());
+  placement_.backend = std::make_shared<Backend>(device, std::make_unique<WrongKernels>(placement_.host->kernels()));
   const Report report = run(tiny_sizes());
 
   EXPECT_FALSE(passed(report));

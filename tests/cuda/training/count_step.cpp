@@ -1,6 +1,7 @@
 // count_step CONFIG [KEY=VALUE]...
 // Runs the trainer on an emulated GPU that only counts, so a model of any size takes no time and no
 // memory. Prints, as JSON, what rank 0 gives its GPU in the second of two steps of full rows.
+#include <cmath>
 #include <exception>
 #include <iostream>
 #include <nlohmann/json.hpp>
@@ -8,6 +9,7 @@
 #include <vector>
 
 #include "core/error.h"
+#include "kernels/forwarding_kernels.h"
 #include "launch/config/load_config.h"
 #include "plan/dry_run.h"
 #include "tests/emulator/control.h"
@@ -17,11 +19,33 @@
 namespace lockstep {
 namespace {
 
+// Tallies what the table of kernels says that each call costs, as jobs of the kind "call".
+class TalliedKernels final : public ForwardingKernels {
+ public:
+  using ForwardingKernels::ForwardingKernels;
+
+ private:
+  void forward(const char* name, std::initializer_list<KernelCost> passes,
+               const std::function<void()>& call) override {
+    emulator::Cost cost;
+    for (const KernelCost& pass : passes) {
+      cost.read += pass.read;
+      cost.written += pass.written;
+      cost.flops += std::llround(pass.flops);
+    }
+    ++emulator::tally()[{"call", name, cost}];
+    call();
+  }
+};
+
 nlohmann::json count_step(const Config& config, World& world) {
   require(config.parallel.offload == Offload::none,
           "an offloaded optimizer would really run, on the host; set parallel.offload=none");
-  const Placement placement = place(config, world, [](std::string_view /*note*/) {});
-  auto& kernels = dynamic_cast<TunableKernels&>(placement.backend->kernels());
+  Placement placement = place(config, world, [](std::string_view /*note*/) {});
+  const std::shared_ptr<Backend> gpu = placement.backend;
+  auto& kernels = dynamic_cast<TunableKernels&>(gpu->kernels());
+  placement.backend = std::make_shared<Backend>(std::shared_ptr<Device>(gpu, &gpu->device()),
+                                                std::make_unique<TalliedKernels>(kernels));
   const auto& group = placement.mesh->tensor();
   for (const Attention& largest :
        step_shapes(config, {group.rank(), group.size()}, placement.precision).attention) {
