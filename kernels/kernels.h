@@ -41,29 +41,29 @@ struct Residual {
   Dropout dropout;
 };
 
-// y = (x - mean) * inverse_rms * gain + bias, where inverse_rms = 1 / sqrt(mean((x - mean)^2) +
-// epsilon). A row of x is one or more heads as wide as the gain, each normalised alone. x and y may
+// y = (x - mean) * inverse_rms * weight + bias, where inverse_rms = 1 / sqrt(mean((x - mean)^2) +
+// epsilon). A row of x is one or more heads as wide as the weight, each normalised alone. x and y may
 // be strided, and the same memory.
 struct RmsNorm {
-  View gain;  // [1, head_size]
+  View weight;  // [1, head_size]
   float epsilon = 0;
   View y;
   View inverse_rms;  // fp32 [T, heads]
   View mean;         // optional fp32 [T, heads], which makes this LayerNorm; else the mean is 0
-  View bias;         // optional, like the gain. Its gradient is sum_rows() of dy's heads.
+  View bias;         // optional, like the weight. Its gradient is sum_rows() of dy's heads.
   float weight_offset = 0;  // added to the weight in fp32: Gemma stores its weights less 1
 };
 
 // x, dy, dx_addend and dx may be strided.
 struct RmsNormBackward {
   View x;
-  View gain;
+  View weight;
   View inverse_rms;
   View dy;
   View dx_addend;  // optional: x's gradient so far, which is added to dx
   View dx;         // may be the same memory as dy or dx_addend
-  View dgain;      // optional fp32 [1, head_size]
-  Write dgain_write = Write::overwrite;
+  View dweight;      // optional fp32 [1, head_size]
+  Write dweight_write = Write::overwrite;
   View mean;  // if the forward pass had one
   float weight_offset = 0;
 };

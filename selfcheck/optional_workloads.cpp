@@ -18,20 +18,20 @@ Call general_norm(Arrays& a, const LayerSizes& s, bool layer_norm, bool backward
   if (!backward) return moving({x, x}, forward, {{"y", norm.y}, {"inverse", norm.inverse_rms}});
   forward();
   const RmsNormBackward args{.x = x,
-                             .gain = norm.gain,
+                             .weight = norm.weight,
                              .inverse_rms = norm.inverse_rms,
                              .dy = a.input(x.rows, x.cols),
                              .dx = norm.y,
-                             .dgain = a.zeros(DType::fp32, 1, norm.gain.cols),
+                             .dweight = a.zeros(DType::fp32, 1, norm.weight.cols),
                              .mean = norm.mean};
   if (!layer_norm) {
     return moving({x, x, x}, [=, &a] { a.kernels().rms_norm_backward(args); },
-                  {{"dx", args.dx}, {"dgain", args.dgain}});
+                  {{"dx", args.dx}, {"dweight", args.dweight}});
   }
   const View dbias = a.zeros(DType::fp32, 1, x.cols);
   return moving({x, x, x},
                 [=, &a] { a.kernels().biased_norm_backward(args, dbias, Write::overwrite); },
-                {{"dx", args.dx}, {"dgain", args.dgain}, {"dbias", dbias}});
+                {{"dx", args.dx}, {"dweight", args.dweight}, {"dbias", dbias}});
 }
 
 Workload general_norm_workload(const char* name, bool layer_norm, bool backward) {

@@ -169,25 +169,25 @@ Matrix centred(const Matrix& x) {
   return tabulate(x.rows, x.cols, [&](int64_t t, int64_t col) { return x(t, col) - means(t, 0); });
 }
 
-Normed rms_norm(const Matrix& x, const Matrix& gain, double epsilon) {
+Normed rms_norm(const Matrix& x, const Matrix& weight, double epsilon) {
   const Matrix inverse_rms = tabulate(x.rows, 1, [&](int64_t t, int64_t /*col*/) {
     return 1 / std::sqrt(dot(x, {t, 0}, x, {t, 0}, x.cols) / static_cast<double>(x.cols) + epsilon);
   });
-  const auto y = [&](int64_t t, int64_t c) { return x(t, c) * inverse_rms(t, 0) * gain(0, c); };
+  const auto y = [&](int64_t t, int64_t c) { return x(t, c) * inverse_rms(t, 0) * weight(0, c); };
   return {tabulate(x.rows, x.cols, y), inverse_rms};
 }
 
-NormGradients rms_norm_backward(const Matrix& x, const Matrix& gain, const Matrix& inverse_rms,
+NormGradients rms_norm_backward(const Matrix& x, const Matrix& weight, const Matrix& inverse_rms,
                                 const Matrix& dy) {
   NormGradients result{{x.rows, x.cols}, {1, x.cols}};
   for (int64_t t = 0; t < x.rows; ++t) {
     const double r = inverse_rms(t, 0);
     double dr = 0;
-    for (int64_t c = 0; c < x.cols; ++c) dr += dy(t, c) * gain(0, c) * x(t, c);
+    for (int64_t c = 0; c < x.cols; ++c) dr += dy(t, c) * weight(0, c) * x(t, c);
     for (int64_t c = 0; c < x.cols; ++c) {
       const double dr_by_dx = -r * r * r * x(t, c) / static_cast<double>(x.cols);
-      result.dx(t, c) = dy(t, c) * gain(0, c) * r + dr * dr_by_dx;
-      result.dgain(0, c) += dy(t, c) * x(t, c) * r;
+      result.dx(t, c) = dy(t, c) * weight(0, c) * r + dr * dr_by_dx;
+      result.dweight(0, c) += dy(t, c) * x(t, c) * r;
     }
   }
   return result;

@@ -45,13 +45,13 @@ struct Normed {
   Matrix y;
   Matrix inverse_rms;
 };
-Normed rms_norm(const Matrix& x, const Matrix& gain, double epsilon);
+Normed rms_norm(const Matrix& x, const Matrix& weight, double epsilon);
 
 struct NormGradients {
   Matrix dx;
-  Matrix dgain;
+  Matrix dweight;
 };
-NormGradients rms_norm_backward(const Matrix& x, const Matrix& gain, const Matrix& inverse_rms,
+NormGradients rms_norm_backward(const Matrix& x, const Matrix& weight, const Matrix& inverse_rms,
                                 const Matrix& dy);
 
 // Only the settings of `how` count, not its views.

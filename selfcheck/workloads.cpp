@@ -124,14 +124,14 @@ Call rms_norm(Arrays& a, const LayerSizes& s, bool backward) {
   if (!backward) return moving({x, x}, forward, {{"y", norm.y}, {"inverse", norm.inverse_rms}});
   forward();
   const RmsNormBackward args{x,
-                             norm.gain,
+                             norm.weight,
                              norm.inverse_rms,
                              a.input(x.rows, x.cols),
                              a.input(x.rows, x.cols),
                              norm.y,
                              a.zeros(DType::fp32, 1, x.cols)};
   return moving({x, x, x, x}, [=, &a] { a.kernels().rms_norm_backward(args); },
-                {{"dx", args.dx}, {"dgain", args.dgain}});
+                {{"dx", args.dx}, {"dweight", args.dweight}});
 }
 
 Call rope(Arrays& a, const LayerSizes& s) {

@@ -176,10 +176,10 @@ void add_row_kernels(const std::string& name, DType dtype, const Workload& w, in
     const View x = b.tensor(w.tokens, w.hidden);
     const RmsNorm norm{b.tensor(1, w.hidden), 1e-5F, b.tensor(w.tokens, w.hidden),
                        b.tensor(w.tokens, 1, DType::fp32)};
-    const View dgain = b.tensor(1, w.hidden, DType::fp32);
+    const View dweight = b.tensor(1, w.hidden, DType::fp32);
     b.time("elements", x.size(), [&] {
       b.kernels().rms_norm_forward(x, norm);
-      b.kernels().rms_norm_backward({x, norm.gain, norm.inverse_rms, norm.y, {}, norm.y, dgain});
+      b.kernels().rms_norm_backward({x, norm.weight, norm.inverse_rms, norm.y, {}, norm.y, dweight});
     });
   });
   add("adamw/" + name, dtype, [=](Bench& b) {

@@ -20,8 +20,8 @@
 namespace lockstep::cpu {
 namespace {
 
-// A gain's gradient is summed in blocks of this many rows, and then over the blocks.
-constexpr int64_t kGainBlockRows = 32;
+// A weight's gradient is summed in blocks of this many rows, and then over the blocks.
+constexpr int64_t kWeightBlockRows = 32;
 // Columns that sum_rows hands out together, and the most whose sums stay in the L1 cache.
 constexpr int64_t kLeastSumCols = 64;
 constexpr int64_t kMostSumCols = 4096;
@@ -102,16 +102,16 @@ class CpuKernels final : public Kernels {
   }
 
   void rms_norm_backward(const RmsNormBackward& args) override {
-    const int64_t blocks = ceil_div(args.x.rows, kGainBlockRows);
-    const int64_t cols = args.gain.cols;
-    const View shares = float_view(gain_shares_.floats(blocks * cols), blocks, cols, cols);
-    workers_.split(blocks, kGainBlockRows * args.x.cols, [&](Range some) {
+    const int64_t blocks = ceil_div(args.x.rows, kWeightBlockRows);
+    const int64_t cols = args.weight.cols;
+    const View shares = float_view(weight_shares_.floats(blocks * cols), blocks, cols, cols);
+    workers_.split(blocks, kWeightBlockRows * args.x.cols, [&](Range some) {
       for (int64_t block = some.first; block < some.end; ++block) {
-        const Range rows = Range{0, args.x.rows}.piece(block * kGainBlockRows, kGainBlockRows);
+        const Range rows = Range{0, args.x.rows}.piece(block * kWeightBlockRows, kWeightBlockRows);
         simd_.layer.rms_norm_backward(args, whole_row(shares, block), rows);
       }
     });
-    if (args.dgain) sum_rows(shares, args.dgain, args.dgain_write);
+    if (args.dweight) sum_rows(shares, args.dweight, args.dweight_write);
   }
 
   void rope(const Rope& args) override {
@@ -299,7 +299,7 @@ class CpuKernels final : public Kernels {
   TileDealer dealer_{workers_.threads()};
   TiledAttention attention_{simd_, workers_};
   LibraryMatmul library_{simd_, workers_};
-  Scratch gain_shares_;
+  Scratch weight_shares_;
 };
 
 }  // namespace

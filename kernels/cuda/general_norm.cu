@@ -7,7 +7,7 @@ namespace lockstep::cuda {
 namespace {
 
 constexpr int kWarpStep = kWarp * kAnyCount;
-// These fix the order of the gain gradient's sum.
+// These fix the order of the weight gradient's sum.
 constexpr int64_t kMostShares = 1024;
 constexpr int64_t kFewestHeads = 16;
 
@@ -38,7 +38,7 @@ __device__ __forceinline__ AnyFloats load_centred(const AnyRow& x, int64_t col, 
 // A warp a head, which its later passes find in the cache.
 __global__ void __launch_bounds__(kBlock) general_forward_kernel(const View x, const RmsNorm norm) {
   const int64_t index = thread_in_grid() / kWarp;
-  const HeadPlace head(index, x.cols, norm.gain.cols);
+  const HeadPlace head(index, x.cols, norm.weight.cols);
   if (head.row >= x.rows) return;
   const AnyRow in = head.in(x);
   const int first = lane_in_warp() * kAnyCount;
@@ -64,11 +64,11 @@ __global__ void __launch_bounds__(kBlock) general_forward_kernel(const View x, c
     if (norm.mean) norm.mean.as<float>()[index] = mean;
   }
   for (int64_t col = first; col < head.size; col += kWarpStep) {
-    const AnyFloats gain = any_row(norm.gain, 0).load(col);
+    const AnyFloats weight = any_row(norm.weight, 0).load(col);
     const AnyFloats bias = any_row(norm.bias, 0).load(col);
     AnyFloats values = load_centred(in, col, mean);
 #pragma unroll
-    for (int i = 0; i < kAnyCount; ++i) values[i] = fmaf(values[i] * inverse_rms, gain[i], bias[i]);
+    for (int i = 0; i < kAnyCount; ++i) values[i] = fmaf(values[i] * inverse_rms, weight[i], bias[i]);
     head.in(norm.y).store(col, values);
   }
 }
@@ -87,9 +87,9 @@ struct Normalised {
   }
 };
 
-// A thread a pack of a row of `shares`, which is the gain gradient of `run` heads.
+// A thread a pack of a row of `shares`, which is the weight gradient of `run` heads.
 __global__ void __launch_bounds__(kBlock)
-    gain_shares_kernel(const RmsNormBackward args, int64_t heads, int64_t run, const View shares) {
+    weight_shares_kernel(const RmsNormBackward args, int64_t heads, int64_t run, const View shares) {
   const auto [share, col] = place_of_pack<kAnyCount>(thread_in_grid(), shares.cols);
   if (share >= shares.rows) return;
   AnyFloats sum = {};
@@ -101,22 +101,22 @@ __global__ void __launch_bounds__(kBlock)
   store_floats(row_of<float>(shares, share), col, shares.cols, sum);
 }
 
-// With dn = dy * gain: dx = inverse_rms * (dn - n * mean(dn * n)). LayerNorm also takes mean(dn)
+// With dn = dy * weight: dx = inverse_rms * (dn - n * mean(dn * n)). LayerNorm also takes mean(dn)
 // from dn. A warp a head.
 __global__ void __launch_bounds__(kBlock) general_backward_kernel(const RmsNormBackward args) {
   const int64_t index = thread_in_grid() / kWarp;
-  const HeadPlace head(index, args.x.cols, args.gain.cols);
+  const HeadPlace head(index, args.x.cols, args.weight.cols);
   if (head.row >= args.x.rows) return;
   const int first = lane_in_warp() * kAnyCount;
   float products = 0;
   float total = 0;
   for (int64_t col = first; col < head.size; col += kWarpStep) {
     const Normalised pack(args, head, index, col);
-    const AnyFloats gain = any_row(args.gain, 0).load(col);
+    const AnyFloats weight = any_row(args.weight, 0).load(col);
 #pragma unroll
     for (int i = 0; i < kAnyCount; ++i) {
-      products = fmaf(pack.dy[i] * gain[i], pack.n[i], products);
-      total = fmaf(pack.dy[i], gain[i], total);
+      products = fmaf(pack.dy[i] * weight[i], pack.n[i], products);
+      total = fmaf(pack.dy[i], weight[i], total);
     }
   }
   const float projection = sum_lanes(products) / static_cast<float>(head.size);
@@ -124,11 +124,11 @@ __global__ void __launch_bounds__(kBlock) general_backward_kernel(const RmsNormB
   const float inverse_rms = args.inverse_rms.as<float>()[index];
   for (int64_t col = first; col < head.size; col += kWarpStep) {
     const Normalised pack(args, head, index, col);
-    const AnyFloats gain = any_row(args.gain, 0).load(col);
+    const AnyFloats weight = any_row(args.weight, 0).load(col);
     AnyFloats dx = head.in(args.dx_addend).load(col);
 #pragma unroll
     for (int i = 0; i < kAnyCount; ++i) {
-      const float dn = fmaf(pack.dy[i], gain[i], -mean_dn);
+      const float dn = fmaf(pack.dy[i], weight[i], -mean_dn);
       dx[i] = fmaf(inverse_rms, fmaf(-pack.n[i], projection, dn), dx[i]);
     }
     head.in(args.dx).store(col, dx);
@@ -138,20 +138,20 @@ __global__ void __launch_bounds__(kBlock) general_backward_kernel(const RmsNormB
 }  // namespace
 
 void general_norm_forward(const LaunchContext& context, const View& x, const RmsNorm& norm) {
-  launch_threads(context, general_forward_kernel, x.size() / norm.gain.cols * kWarp, x, norm);
+  launch_threads(context, general_forward_kernel, x.size() / norm.weight.cols * kWarp, x, norm);
 }
 
 void general_norm_backward(const LaunchContext& context, const RmsNormBackward& args) {
-  const int64_t size = args.gain.cols;
+  const int64_t size = args.weight.cols;
   const int64_t heads = args.x.size() / size;
-  // The gain comes first, as dx may overwrite dy.
-  if (args.dgain) {
+  // The weight comes first, as dx may overwrite dy.
+  if (args.dweight) {
     const int64_t run = std::max(kFewestHeads, ceil_div(heads, kMostShares));
     View shares{nullptr, DType::fp32, ceil_div(heads, run), size, size};
     shares.data = context.scratch(shares.bytes());
-    launch_threads(context, gain_shares_kernel, count_packs<kAnyCount>(shares.rows, size), args,
+    launch_threads(context, weight_shares_kernel, count_packs<kAnyCount>(shares.rows, size), args,
                    heads, run, shares);
-    sum_rows(context, shares, args.dgain, args.dgain_write);
+    sum_rows(context, shares, args.dweight, args.dweight_write);
   }
   launch_threads(context, general_backward_kernel, heads * kWarp, args);
 }

@@ -5,13 +5,13 @@
 #include "kernels/cuda/staging.h"
 #include "kernels/cuda/threads.cuh"
 
-// With n = (x - mean) * inverse_rms and dn = dy * gain: dx = inverse_rms * (dn - n * mean(dn * n)).
+// With n = (x - mean) * inverse_rms and dn = dy * weight: dx = inverse_rms * (dn - n * mean(dn * n)).
 // kCentred is LayerNorm, which also takes mean(dn) from dn.
 namespace lockstep::cuda {
 namespace {
 
 constexpr int kMostBackwardThreads = 512;
-// These fix the order of the gain gradient's sum, so they are constants, not the card's SM count.
+// These fix the order of the weight gradient's sum, so they are constants, not the card's SM count.
 // The threads make a few waves on an A100 or H100.
 constexpr int64_t kGridThreads = 1 << 18;
 constexpr int64_t kFewestRows = 4;
@@ -36,7 +36,7 @@ __device__ __forceinline__ NormPacks<T> load_packs(const RmsNormBackward& args, 
 // One pack of columns of a block's row of partial sums.
 template <typename T>
 struct WeightGradients {
-  Floats<kPack<T>> gain;
+  Floats<kPack<T>> weight;
   Floats<kPack<T>> bias;
 };
 
@@ -55,14 +55,14 @@ struct NormRow {
   __device__ __forceinline__ float centred(float x) const { return kCentred ? x - mean : x; }
 
   template <typename T>
-  __device__ __forceinline__ void add(const NormPacks<T>& packs, const Pack<T>& packed_gain) {
+  __device__ __forceinline__ void add(const NormPacks<T>& packs, const Pack<T>& packed_weight) {
     const auto x = unpack(packs.x);
     const auto dy = unpack(packs.dy);
-    const auto gain = unpack(packed_gain);
+    const auto weight = unpack(packed_weight);
 #pragma unroll
     for (int i = 0; i < kPack<T>; ++i) {
-      projection = fmaf(dy[i] * gain[i], centred(x[i]), projection);
-      if (kCentred) mean_dn += dy[i] * gain[i];
+      projection = fmaf(dy[i] * weight[i], centred(x[i]), projection);
+      if (kCentred) mean_dn += dy[i] * weight[i];
     }
   }
 
@@ -74,18 +74,18 @@ struct NormRow {
   // Returns dx, and adds to `sums`.
   template <typename T>
   __device__ __forceinline__ Floats<kPack<T>> differentiate(const NormPacks<T>& packs,
-                                                            const Pack<T>& packed_gain,
+                                                            const Pack<T>& packed_weight,
                                                             WeightGradients<T>& sums) const {
     const auto x = unpack(packs.x);
     const auto dy = unpack(packs.dy);
-    const auto gain = unpack(packed_gain);
+    const auto weight = unpack(packed_weight);
     auto dx = unpack(packs.addend);
 #pragma unroll
     for (int i = 0; i < kPack<T>; ++i) {
       const float n = centred(x[i]) * inverse_rms;
-      const float dn = kCentred ? dy[i] * gain[i] - mean_dn : dy[i] * gain[i];
+      const float dn = kCentred ? dy[i] * weight[i] - mean_dn : dy[i] * weight[i];
       dx[i] = fmaf(inverse_rms, fmaf(-n, projection, dn), dx[i]);
-      sums.gain[i] = fmaf(dy[i], n, sums.gain[i]);
+      sums.weight[i] = fmaf(dy[i], n, sums.weight[i]);
       if (kCentred) sums.bias[i] += dy[i];
     }
     return dx;
@@ -97,7 +97,7 @@ struct NormRow {
 // fetched a row ahead; only very wide rows have more.
 template <typename T, bool kCentred>
 __global__ void __launch_bounds__(kMostBackwardThreads)
-    norm_backward_kernel(const RmsNormBackward args, int64_t block_rows, const View gain_partials,
+    norm_backward_kernel(const RmsNormBackward args, int64_t block_rows, const View weight_partials,
                          const View bias_partials) {
   // Rows alternate between two sets, so that no barrier has to guard their reuse.
   __shared__ float slots[2][2][kWarp];
@@ -111,12 +111,12 @@ __global__ void __launch_bounds__(kMostBackwardThreads)
         load_pack<float, kPack<T>>(row_of<float>(partials, blockIdx.x), col, partials.cols));
   };
   const auto store_sums = [&](int64_t col, const WeightGradients<T>& sums) {
-    store_floats(row_of<float>(gain_partials, blockIdx.x), col, gain_partials.cols, sums.gain);
+    store_floats(row_of<float>(weight_partials, blockIdx.x), col, weight_partials.cols, sums.weight);
     if (!kCentred) return;
     store_floats(row_of<float>(bias_partials, blockIdx.x), col, bias_partials.cols, sums.bias);
   };
-  const T* gain = args.gain.as<T>();
-  const Pack<T> held_gain = load_pack(gain, first, cols);
+  const T* weight = args.weight.as<T>();
+  const Pack<T> held_weight = load_pack(weight, first, cols);
   WeightGradients<T> held_sums = {};
 
   NormPacks<T> next = load_packs<T>(args, begin, first);
@@ -128,21 +128,21 @@ __global__ void __launch_bounds__(kMostBackwardThreads)
       next = load_packs<T>(args, row + 1, first);
       next_row = {args, row + 1};
     }
-    whole.add(held, held_gain);
+    whole.add(held, held_weight);
     for (int64_t col = first + step; col < cols; col += step) {
-      whole.add(load_packs<T>(args, row, col), load_pack(gain, col, cols));
+      whole.add(load_packs<T>(args, row, col), load_pack(weight, col, cols));
     }
     whole.reduce(slots[row % 2], static_cast<float>(cols));
 
     T* dx = row_of<T>(args.dx, row);
-    store_floats(dx, first, cols, whole.differentiate(held, held_gain, held_sums));
+    store_floats(dx, first, cols, whole.differentiate(held, held_weight, held_sums));
     for (int64_t col = first + step; col < cols; col += step) {
       WeightGradients<T> sums = {};
-      if (row > begin) sums.gain = load_partial(gain_partials, col);
+      if (row > begin) sums.weight = load_partial(weight_partials, col);
       if (row > begin && kCentred) sums.bias = load_partial(bias_partials, col);
       store_floats(
           dx, col, cols,
-          whole.differentiate(load_packs<T>(args, row, col), load_pack(gain, col, cols), sums));
+          whole.differentiate(load_packs<T>(args, row, col), load_pack(weight, col, cols), sums));
       store_sums(col, sums);
     }
   }
@@ -159,23 +159,23 @@ void whole_row_backward(const LaunchContext& context, const RmsNormBackward& arg
     const int64_t blocks = ceil_div(args.x.rows, block_rows);
     ScratchParts parts;
     const int64_t bytes = blocks * cols * size_of(DType::fp32);
-    const int64_t for_gain = parts.add(bytes);
+    const int64_t for_weight = parts.add(bytes);
     const int64_t for_bias = parts.add(dbias.total ? bytes : 0);
     auto* scratch = static_cast<char*>(context.scratch(parts.bytes()));
-    ColumnSum dgain{args.dgain, args.dgain_write};
-    if (dgain.total) dgain.partials = {scratch + for_gain, DType::fp32, blocks, cols, cols};
+    ColumnSum dweight{args.dweight, args.dweight_write};
+    if (dweight.total) dweight.partials = {scratch + for_weight, DType::fp32, blocks, cols, cols};
     if (dbias.total) dbias.partials = {scratch + for_bias, DType::fp32, blocks, cols, cols};
     launch_blocks(context,
                   args.mean ? norm_backward_kernel<T, true> : norm_backward_kernel<T, false>,
-                  blocks, threads, args, block_rows, dgain.partials, dbias.partials);
-    add_partials(context, dgain, dbias);
+                  blocks, threads, args, block_rows, dweight.partials, dbias.partials);
+    add_partials(context, dweight, dbias);
   });
 }
 
 }  // namespace
 
 void rms_norm_backward(const LaunchContext& context, const RmsNormBackward& args) {
-  if (args.gain.cols != args.x.cols) return general_norm_backward(context, args);
+  if (args.weight.cols != args.x.cols) return general_norm_backward(context, args);
   whole_row_backward(context, args, {});
 }
 

@@ -91,10 +91,10 @@ struct RowMoments {
 
   __device__ __forceinline__ void store(const RmsNorm& norm, int64_t row, const Pack<T>& x,
                                         int64_t col, float inverse_rms) const {
-    const auto gain = unpack(load_pack(norm.gain.as<T>(), col, cols));
+    const auto weight = unpack(load_pack(norm.weight.as<T>(), col, cols));
     auto values = centred(x, col);
 #pragma unroll
-    for (int i = 0; i < kPack<T>; ++i) values[i] = values[i] * inverse_rms * gain[i];
+    for (int i = 0; i < kPack<T>; ++i) values[i] = values[i] * inverse_rms * weight[i];
     if (kCentred && norm.bias) add_pack(values, load_pack(norm.bias.as<T>(), col, cols));
     store_floats(row_of<T>(norm.y, row), col, cols, values);
   }
@@ -154,7 +154,7 @@ __global__ void __launch_bounds__(kMostThreads, kCentred ? 1 : 2)
 
 void residual_rms_norm(const LaunchContext& context, const Residual& terms, const View& sum,
                        const RmsNorm& norm) {
-  if (norm.y && ((norm.bias && !norm.mean) || norm.gain.cols != norm.y.cols)) {
+  if (norm.y && ((norm.bias && !norm.mean) || norm.weight.cols != norm.y.cols)) {
     if (sum) residual(context, terms, sum);
     return general_norm_forward(context, sum ? sum : terms.branch, norm);
   }

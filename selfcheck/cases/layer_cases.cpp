@@ -18,8 +18,8 @@ View aliased_output(Trial& trial, Alias alias, const View& first, const View& se
   return alias == Alias::first ? first : second;
 }
 
-RmsNorm norm_outputs(Trial& trial, const View& gain, int64_t rows) {
-  return {gain, kEpsilon, trial.output(gain.dtype, rows, gain.cols),
+RmsNorm norm_outputs(Trial& trial, const View& weight, int64_t rows) {
+  return {weight, kEpsilon, trial.output(weight.dtype, rows, weight.cols),
           trial.output(DType::fp32, rows, 1)};
 }
 
@@ -27,7 +27,7 @@ void check_residual_norm(Trial& trial, int64_t rows, int64_t cols, const Residua
   const Operand stream = has.stream ? trial.input(rows, cols) : Operand{};
   const Operand branch = trial.input(rows, cols);
   const Operand bias = has.bias ? trial.input(1, cols) : Operand{};
-  const Operand gain = trial.input(1, cols);
+  const Operand weight = trial.input(1, cols);
   const Ints tokens = trial.random_ints(rows, 1 << 30);
   const Dropout dropout =
       has.dropout ? Dropout{0x9000'0000, 16.0F / 7, 0xFEDC'BA98'7654'3210, trial.ints(tokens)}
@@ -35,18 +35,18 @@ void check_residual_norm(Trial& trial, int64_t rows, int64_t cols, const Residua
   const Residual terms{stream, branch, bias, dropout};
 
   const View apart = trial.output(trial.dtype(), rows, cols);
-  const RmsNorm norm = norm_outputs(trial, gain, rows);
+  const RmsNorm norm = norm_outputs(trial, weight, rows);
   trial.kernels().residual(terms, apart);
   trial.kernels().rms_norm_forward(apart, norm);
   trial.expect(
       "sum", apart,
       sum(reference::dropped(sum(branch.values, bias.values), dropout, tokens), stream.values));
-  const reference::Normed expected = reference::rms_norm(trial.read(apart), gain.values, kEpsilon);
+  const reference::Normed expected = reference::rms_norm(trial.read(apart), weight.values, kEpsilon);
   trial.expect("y", norm.y, expected.y);
   trial.expect("inverse_rms", norm.inverse_rms, expected.inverse_rms);
 
   const View together = aliased_output(trial, has.alias, stream, branch, rows, cols);
-  const RmsNorm fused = norm_outputs(trial, gain, rows);
+  const RmsNorm fused = norm_outputs(trial, weight, rows);
   trial.kernels().residual_rms_norm(terms, together, fused);
   trial.expect("fused sum", together, trial.read(apart), kExact);
   trial.expect("fused y", fused.y, trial.read(norm.y), kExact);
@@ -151,19 +151,19 @@ KernelCase residual_norm_case(int64_t rows, int64_t cols, const ResidualTerms& t
 KernelCase norm_backward_case(int64_t rows, int64_t cols, bool addend, Write write, Alias alias) {
   const auto body = [=](Trial& trial) {
     const Operand x = trial.input(rows, cols, 3);
-    const Operand gain = trial.input(1, cols);
+    const Operand weight = trial.input(1, cols);
     const Operand dy = trial.input(rows, cols);
     const Operand dx_addend = addend ? trial.input(rows, cols) : Operand{};
-    const Operand dgain = write == Write::accumulate ? trial.input(DType::fp32, 1, cols)
+    const Operand dweight = write == Write::accumulate ? trial.input(DType::fp32, 1, cols)
                                                      : Operand{trial.output(DType::fp32, 1, cols)};
     const Operand inverse_rms =
-        trial.place(DType::fp32, reference::rms_norm(x.values, gain.values, kEpsilon).inverse_rms);
+        trial.place(DType::fp32, reference::rms_norm(x.values, weight.values, kEpsilon).inverse_rms);
     const View dx = aliased_output(trial, alias, dy, dx_addend, rows, cols);
-    trial.kernels().rms_norm_backward({x, gain, inverse_rms, dy, dx_addend, dx, dgain, write});
+    trial.kernels().rms_norm_backward({x, weight, inverse_rms, dy, dx_addend, dx, dweight, write});
     const reference::NormGradients expected =
-        reference::rms_norm_backward(x.values, gain.values, inverse_rms.values, dy.values);
+        reference::rms_norm_backward(x.values, weight.values, inverse_rms.values, dy.values);
     trial.expect("dx", dx, sum(expected.dx, dx_addend.values));
-    trial.expect("dgain", dgain, sum(expected.dgain, dgain.values));
+    trial.expect("dweight", dweight, sum(expected.dweight, dweight.values));
   };
   return {fmt::format("norm backward {}x{}", rows, cols), body};
 }

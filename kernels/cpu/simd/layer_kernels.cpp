@@ -57,9 +57,9 @@ float mean_of(Row row, int64_t count) {
 }
 
 void rms_norm_forward(const View& x, const RmsNorm& norm, Range rows) {
-  const int64_t size = norm.gain.cols;
+  const int64_t size = norm.weight.cols;
   const int64_t heads = x.cols / size;
-  const Row gain = row_of(norm.gain, 0);
+  const Row weight = row_of(norm.weight, 0);
   const Row bias = row_of(norm.bias, 0);
   for (int64_t index = rows.first * heads; index < rows.end * heads; ++index) {
     const Row in = row_of(x, index / heads, index % heads * size);
@@ -76,20 +76,20 @@ void rms_norm_forward(const View& x, const RmsNorm& norm, Range rows) {
     if (norm.mean) norm.mean.as<float>()[index] = mean;
     for_each_part(size, [&](Part part) LOCKSTEP_LAMBDA {
       const Floats normalised = hn::Mul(load_centred(in, part, mean), splat(inverse_rms));
-      const Floats y = hn::Mul(normalised, load(gain, part));
+      const Floats y = hn::Mul(normalised, load(weight, part));
       store(bias ? hn::Add(y, load(bias, part)) : y, out, part);
     });
   }
 }
 
-// With n = (x - mean) * inverse_rms and dn = dy * gain: dx = inverse_rms * (dn - n * mean(dn * n)).
+// With n = (x - mean) * inverse_rms and dn = dy * weight: dx = inverse_rms * (dn - n * mean(dn * n)).
 // LayerNorm also takes mean(dn) from dn.
-void rms_norm_backward(const RmsNormBackward& args, const View& dgain, Range rows) {
-  const int64_t size = args.gain.cols;
+void rms_norm_backward(const RmsNormBackward& args, const View& dweight, Range rows) {
+  const int64_t size = args.weight.cols;
   const int64_t heads = args.x.cols / size;
-  const Row gain = row_of(args.gain, 0);
-  const Row dgain_sum = float_row(dgain.as<float>());
-  std::memset(dgain.data, 0, dgain.bytes());
+  const Row weight = row_of(args.weight, 0);
+  const Row dweight_sum = float_row(dweight.as<float>());
+  std::memset(dweight.data, 0, dweight.bytes());
   for (int64_t index = rows.first * heads; index < rows.end * heads; ++index) {
     const int64_t t = index / heads;
     const int64_t col = index % heads * size;
@@ -103,13 +103,13 @@ void rms_norm_backward(const RmsNormBackward& args, const View& dgain, Range row
     for_each_part(size, [&](Part part) LOCKSTEP_LAMBDA {
       const Floats term =
           hn::Mul(load(dy, part), hn::Mul(load_centred(x, part, mean), inverse_rms));
-      store(hn::Add(load(dgain_sum, part), term), dgain_sum, part);
-      sum = hn::MulAdd(term, load(gain, part), sum);
+      store(hn::Add(load(dweight_sum, part), term), dweight_sum, part);
+      sum = hn::MulAdd(term, load(weight, part), sum);
     });
     const Floats projection = splat(sum_of_lanes(sum) / static_cast<float>(size));
-    const Floats mean_dn = splat(args.mean ? dot(dy, gain, size) / static_cast<float>(size) : 0);
+    const Floats mean_dn = splat(args.mean ? dot(dy, weight, size) / static_cast<float>(size) : 0);
     for_each_part(size, [&](Part part) LOCKSTEP_LAMBDA {
-      const Floats dn = hn::Sub(hn::Mul(load(dy, part), load(gain, part)), mean_dn);
+      const Floats dn = hn::Sub(hn::Mul(load(dy, part), load(weight, part)), mean_dn);
       const Floats n = hn::Mul(load_centred(x, part, mean), inverse_rms);
       const Floats own = hn::Mul(hn::NegMulAdd(n, projection, dn), inverse_rms);
       store(addend ? hn::Add(own, load(addend, part)) : own, dx, part);

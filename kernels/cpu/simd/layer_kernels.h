@@ -10,8 +10,8 @@ namespace lockstep::cpu {
 struct LayerKernels {
   void (*residual)(const Residual& terms, const View& sum, Range rows);
   void (*rms_norm_forward)(const View& x, const RmsNorm& norm, Range rows);
-  // Overwrites `dgain` (fp32 [1, head_size]) with the share of these rows.
-  void (*rms_norm_backward)(const RmsNormBackward& args, const View& dgain, Range rows);
+  // Overwrites `dweight` (fp32 [1, head_size]) with the share of these rows.
+  void (*rms_norm_backward)(const RmsNormBackward& args, const View& dweight, Range rows);
   void (*rope)(const Rope& args, Range rows);
   void (*copy_columns)(const ColumnCopy& args, Range rows);
   // The dot product of each of the dots.cols heads of `a` with that of `b`, into fp32.

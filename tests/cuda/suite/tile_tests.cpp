@@ -70,7 +70,7 @@ TEST_F(CudaTiles, NormsOfRowsTooWideForTheRegisters) {
               {DType::fp32});
 }
 
-TEST_F(CudaTiles, GainGradientOfManyBlocks) {
+TEST_F(CudaTiles, WeightGradientOfManyBlocks) {
   expect_pass({norm_backward_case(150, 20, false, Write::overwrite, Alias::none),
                general_norm_case({.rows = 150, .size = 20, .centred = true, .bias = true}),
                bias_gradient_case(1100, 12, Write::overwrite)});
