@@ -5,6 +5,7 @@
 
 #include "core/view.h"
 #include "kernels/adamw_rule.h"
+#include "kernels/fp8_arguments.h"
 #include "kernels/loss_arguments.h"
 
 namespace lockstep {
@@ -22,6 +23,11 @@ struct Matmul {
   View out;
   Write write = Write::overwrite;
   View bias;  // optional [1, out.cols], of out's type; only with overwrite
+  // With FP8 operands, which only a b^T takes, the sums are multiplied by these (fp32 [1, 1],
+  // powers of two). `out` is bf16 or fp32, all rows and both scales are aligned to 16 bytes, and b
+  // is e4m3.
+  View a_scale;
+  View b_scale;
 };
 
 // Element (t, c) is dropped when column_bits(random_bits(key, tokens[t]), c) < threshold, and
@@ -42,8 +48,8 @@ struct Residual {
 };
 
 // y = (x - mean) * inverse_rms * weight + bias, where inverse_rms = 1 / sqrt(mean((x - mean)^2) +
-// epsilon). A row of x is one or more heads as wide as the weight, each normalised alone. x and y may
-// be strided, and the same memory.
+// epsilon). A row of x is one or more heads as wide as the weight, each normalised alone. x and y
+// may be strided, and the same memory.
 struct RmsNorm {
   View weight;  // [1, head_size]
   float epsilon = 0;
@@ -62,7 +68,7 @@ struct RmsNormBackward {
   View dy;
   View dx_addend;  // optional: x's gradient so far, which is added to dx
   View dx;         // may be the same memory as dy or dx_addend
-  View dweight;      // optional fp32 [1, head_size]
+  View dweight;    // optional fp32 [1, head_size]
   Write dweight_write = Write::overwrite;
   View mean;  // if the forward pass had one
   float weight_offset = 0;
@@ -116,7 +122,7 @@ struct Attention {
   int64_t window = 0;  // keys that a query sees, itself included; 0 for all
   View out;            // [T, heads * v_size]
   View log_sum_exp;    // fp32 [T, heads], natural logarithm
-  float softcap = 0;  // if not 0, each scaled score s becomes softcap * tanh(s / softcap)
+  float softcap = 0;   // if not 0, each scaled score s becomes softcap * tanh(s / softcap)
 };
 
 // All overwritten but dout. dq, dk and dv may be strided.
@@ -143,7 +149,7 @@ struct PagedAttention {
   float scale = 1;
   int64_t window = 0;  // how many of the last keys a query sees; 0 for all
   View out;            // [T, heads * v_size]
-  float softcap = 0;  // if not 0, each scaled score s becomes softcap * tanh(s / softcap)
+  float softcap = 0;   // if not 0, each scaled score s becomes softcap * tanh(s / softcap)
 };
 
 // Norms are summed in blocks of this many elements, and shards are cut between blocks.

@@ -14,9 +14,9 @@ class CountingKernels final : public Kernels {
  public:
   CountingKernels(const Hardware& hardware, Work& work) : hardware_(hardware), work_(work) {}
 
-#define KERNEL(name, parameters, arguments, ...) \
-  void name parameters override { \
-    std::ignore = std::tie arguments; \
+#define KERNEL(name, parameters, arguments, ...)              \
+  void name parameters override {                             \
+    std::ignore = std::tie arguments;                         \
     for (const KernelCost& pass : {__VA_ARGS__}) count(pass); \
   }
 #include "kernels/kernel_table.inc"
@@ -37,7 +37,8 @@ class CountingKernels final : public Kernels {
       work_.offload_seconds += bytes / hardware_.host_memory_rate;
       return;
     }
-    const double rate = hardware_.peak_flops(pass.dtype) *
+    const double rate =
+        hardware_.peak_flops(pass.dtype) *
         (pass.is_attention ? hardware_.attention_efficiency : hardware_.matmul_efficiency);
     work_.flops += pass.flops;
     work_.kernel_seconds +=

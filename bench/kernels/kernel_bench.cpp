@@ -179,7 +179,8 @@ void add_row_kernels(const std::string& name, DType dtype, const Workload& w, in
     const View dweight = b.tensor(1, w.hidden, DType::fp32);
     b.time("elements", x.size(), [&] {
       b.kernels().rms_norm_forward(x, norm);
-      b.kernels().rms_norm_backward({x, norm.weight, norm.inverse_rms, norm.y, {}, norm.y, dweight});
+      b.kernels().rms_norm_backward(
+          {x, norm.weight, norm.inverse_rms, norm.y, {}, norm.y, dweight});
     });
   });
   add("adamw/" + name, dtype, [=](Bench& b) {

@@ -2,8 +2,8 @@
 
 #include "kernels/cuda/launchers.h"
 
-// Sums over a batch's tokens, for the gradient of a weight or a bias. Each run of tokens leaves a row
-// of partial sums, and a second kernel adds those up. The shapes fix the order of both.
+// Sums over a batch's tokens, for the gradient of a weight or a bias. Each run of tokens leaves a
+// row of partial sums, and a second kernel adds those up. The shapes fix the order of both.
 namespace lockstep::cuda {
 
 struct ColumnSum {

@@ -68,7 +68,8 @@ __global__ void __launch_bounds__(kBlock) general_forward_kernel(const View x, c
     const AnyFloats bias = any_row(norm.bias, 0).load(col);
     AnyFloats values = load_centred(in, col, mean);
 #pragma unroll
-    for (int i = 0; i < kAnyCount; ++i) values[i] = fmaf(values[i] * inverse_rms, weight[i], bias[i]);
+    for (int i = 0; i < kAnyCount; ++i)
+      values[i] = fmaf(values[i] * inverse_rms, weight[i], bias[i]);
     head.in(norm.y).store(col, values);
   }
 }
@@ -89,7 +90,8 @@ struct Normalised {
 
 // A thread a pack of a row of `shares`, which is the weight gradient of `run` heads.
 __global__ void __launch_bounds__(kBlock)
-    weight_shares_kernel(const RmsNormBackward args, int64_t heads, int64_t run, const View shares) {
+    weight_shares_kernel(const RmsNormBackward args, int64_t heads, int64_t run,
+                         const View shares) {
   const auto [share, col] = place_of_pack<kAnyCount>(thread_in_grid(), shares.cols);
   if (share >= shares.rows) return;
   AnyFloats sum = {};

@@ -5,8 +5,8 @@
 #include "kernels/cuda/staging.h"
 #include "kernels/cuda/threads.cuh"
 
-// With n = (x - mean) * inverse_rms and dn = dy * weight: dx = inverse_rms * (dn - n * mean(dn * n)).
-// kCentred is LayerNorm, which also takes mean(dn) from dn.
+// With n = (x - mean) * inverse_rms and dn = dy * weight: dx = inverse_rms * (dn - n * mean(dn *
+// n)). kCentred is LayerNorm, which also takes mean(dn) from dn.
 namespace lockstep::cuda {
 namespace {
 
@@ -111,7 +111,8 @@ __global__ void __launch_bounds__(kMostBackwardThreads)
         load_pack<float, kPack<T>>(row_of<float>(partials, blockIdx.x), col, partials.cols));
   };
   const auto store_sums = [&](int64_t col, const WeightGradients<T>& sums) {
-    store_floats(row_of<float>(weight_partials, blockIdx.x), col, weight_partials.cols, sums.weight);
+    store_floats(row_of<float>(weight_partials, blockIdx.x), col, weight_partials.cols,
+                 sums.weight);
     if (!kCentred) return;
     store_floats(row_of<float>(bias_partials, blockIdx.x), col, bias_partials.cols, sums.bias);
   };

@@ -41,7 +41,8 @@ void check_residual_norm(Trial& trial, int64_t rows, int64_t cols, const Residua
   trial.expect(
       "sum", apart,
       sum(reference::dropped(sum(branch.values, bias.values), dropout, tokens), stream.values));
-  const reference::Normed expected = reference::rms_norm(trial.read(apart), weight.values, kEpsilon);
+  const reference::Normed expected =
+      reference::rms_norm(trial.read(apart), weight.values, kEpsilon);
   trial.expect("y", norm.y, expected.y);
   trial.expect("inverse_rms", norm.inverse_rms, expected.inverse_rms);
 
@@ -154,10 +155,11 @@ KernelCase norm_backward_case(int64_t rows, int64_t cols, bool addend, Write wri
     const Operand weight = trial.input(1, cols);
     const Operand dy = trial.input(rows, cols);
     const Operand dx_addend = addend ? trial.input(rows, cols) : Operand{};
-    const Operand dweight = write == Write::accumulate ? trial.input(DType::fp32, 1, cols)
-                                                     : Operand{trial.output(DType::fp32, 1, cols)};
-    const Operand inverse_rms =
-        trial.place(DType::fp32, reference::rms_norm(x.values, weight.values, kEpsilon).inverse_rms);
+    const Operand dweight = write == Write::accumulate
+                                ? trial.input(DType::fp32, 1, cols)
+                                : Operand{trial.output(DType::fp32, 1, cols)};
+    const Operand inverse_rms = trial.place(
+        DType::fp32, reference::rms_norm(x.values, weight.values, kEpsilon).inverse_rms);
     const View dx = aliased_output(trial, alias, dy, dx_addend, rows, cols);
     trial.kernels().rms_norm_backward({x, weight, inverse_rms, dy, dx_addend, dx, dweight, write});
     const reference::NormGradients expected =

@@ -40,7 +40,8 @@ void check_biased_backward(Trial& trial, const RmsNormBackward& apart, const Mat
   const View dbias = trial.output(DType::fp32, 1, dy.cols);
   trial.kernels().biased_norm_backward(fused, dbias, Write::overwrite);
   trial.expect("fused dx", fused.dx, trial.read(apart.dx), kExact);
-  if (apart.dweight) trial.expect("fused dweight", fused.dweight, trial.read(apart.dweight), kExact);
+  if (apart.dweight)
+    trial.expect("fused dweight", fused.dweight, trial.read(apart.dweight), kExact);
   trial.expect("dbias", dbias, reference::column_sums(dy));
 }
 

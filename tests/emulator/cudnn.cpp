@@ -225,7 +225,9 @@ class PlainPlan final : public CudnnPlan {
       evaluate(layout, pass, memory);
       return true;
     };
-    const auto describe = [this] { return emulator::Job{"cuDNN", pass_ == Pass::forward ? "forward" : "backward"}; };
+    const auto describe = [this] {
+      return emulator::Job{"cuDNN", pass_ == Pass::forward ? "forward" : "backward"};
+    };
     check(emulator::run_or_count(stream_, describe, work), "run cuDNN");
   }
 

@@ -1,10 +1,10 @@
 #include <gmock/gmock.h>
 
+#include "core/error.h"
 #include "core/file.h"
+#include "kernels/forwarding_kernels.h"
 #include "tests/end_to_end/harness/job.h"
 #include "tests/selfcheck/reports.h"
-#include "core/error.h"
-#include "kernels/forwarding_kernels.h"
 
 namespace lockstep::testing {
 namespace {
@@ -74,7 +74,8 @@ class WrongKernels final : public ForwardingKernels {
 
 TEST_F(Selfcheck, NamesTheWrongKernelsAndNoOthers) {
   const std::shared_ptr<Device> device(placement_.host, &placement_.host->device());
-  placement_.backend = std::make_shared<Backend>(device, std::make_unique<WrongKernels>(placement_.host->kernels()));
+  placement_.backend =
+      std::make_shared<Backend>(device, std::make_unique<WrongKernels>(placement_.host->kernels()));
   const Report report = run(tiny_sizes());
 
   EXPECT_FALSE(passed(report));

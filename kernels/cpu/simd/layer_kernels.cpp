@@ -82,8 +82,8 @@ void rms_norm_forward(const View& x, const RmsNorm& norm, Range rows) {
   }
 }
 
-// With n = (x - mean) * inverse_rms and dn = dy * weight: dx = inverse_rms * (dn - n * mean(dn * n)).
-// LayerNorm also takes mean(dn) from dn.
+// With n = (x - mean) * inverse_rms and dn = dy * weight: dx = inverse_rms * (dn - n * mean(dn *
+// n)). LayerNorm also takes mean(dn) from dn.
 void rms_norm_backward(const RmsNormBackward& args, const View& dweight, Range rows) {
   const int64_t size = args.weight.cols;
   const int64_t heads = args.x.cols / size;
