@@ -6,13 +6,13 @@
 
 namespace lockstep {
 
-void WeightBuffer::lend_gradients(Tensor gradients, Write write) {
+void WeightBuffer::attach_gradients(Tensor gradients, Write write) {
   gradients_ = std::move(gradients);
   first_write_ = write;
   written_.clear();
 }
 
-Tensor WeightBuffer::reclaim_gradients(int64_t expected) {
+Tensor WeightBuffer::detach_gradients(int64_t expected) {
   int64_t written = 0;
   for (const auto& [offset, count] : written_) written += count;
   require(written == expected, "{} of a group's {} weights got a gradient", written, expected);

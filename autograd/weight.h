@@ -24,15 +24,15 @@ class WeightBuffer {
   // Ops then make no gradient for its weights.
   void freeze() { frozen_ = true; }
 
-  void lend_values(Tensor values) { values_ = std::move(values); }
-  void reclaim_values() { values_ = {}; }
+  void attach_values(Tensor values) { values_ = std::move(values); }
+  void detach_values() { values_ = {}; }
 
   // fp32. With Write::overwrite each weight's first gradient replaces what was there, which saves
   // clearing the buffer.
-  void lend_gradients(Tensor gradients, Write write);
+  void attach_gradients(Tensor gradients, Write write);
   bool has_gradients() const { return static_cast<bool>(gradients_); }
   // Throws unless ops have given gradients to `expected` elements.
-  Tensor reclaim_gradients(int64_t expected);
+  Tensor detach_gradients(int64_t expected);
 
  private:
   friend class Weight;

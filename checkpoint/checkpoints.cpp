@@ -28,7 +28,7 @@ class Checkpoints::Impl {
         device_(device),
         notify_(std::move(notify)) {}
 
-  std::optional<Start> load(const StatePieces& to_fill) {
+  std::optional<Start> load(const StateShards& to_fill) {
     start_ = find_start(folder_, config_, facts_, to_fill, world_, device_, notify_);
     if (!start_.progress) return {};
     Start start{*start_.progress, !start_.resumed};
@@ -44,7 +44,7 @@ class Checkpoints::Impl {
     return *start_.starting_model;
   }
 
-  bool begin(RunPlan plan, const StatePieces& to_save) {
+  bool begin(RunPlan plan, const StateShards& to_save) {
     plan_ = std::move(plan);
     const std::string verdict = on_root(world_, [&] {
       folder_.require_held();
@@ -64,7 +64,7 @@ class Checkpoints::Impl {
     saver_.emplace(folder_, config_, world_, device_, to_save);
     if (verdict == "finished") return false;
     if (verdict == "keep") keep_start();
-    together(world_, [&] {
+    run_collectively(world_, [&] {
       if (!world_.is_root()) return;
       const int64_t repeated_steps = prepare_folder();
       report_start(start_, plan_, repeated_steps, world_.size(), folder_, notify_);
@@ -257,9 +257,9 @@ Checkpoints::Checkpoints(RunFolder& folder, const Config& config, RunFacts facts
 
 Checkpoints::~Checkpoints() = default;
 
-std::optional<Start> Checkpoints::load(const StatePieces& to_fill) { return impl_->load(to_fill); }
+std::optional<Start> Checkpoints::load(const StateShards& to_fill) { return impl_->load(to_fill); }
 
-bool Checkpoints::begin(RunPlan plan, const StatePieces& to_save) {
+bool Checkpoints::begin(RunPlan plan, const StateShards& to_save) {
   return impl_->begin(std::move(plan), to_save);
 }
 

@@ -18,8 +18,8 @@ namespace lockstep {
 //
 //   RunFolder folder(config.run.dir, world);
 //   Checkpoints checkpoints(folder, config, facts, world, device, notify);
-//   const auto start = checkpoints.load(pieces_to_fill);  // none: initialise the weights
-//   if (!checkpoints.begin(plan, pieces_to_save)) return;  // finished before
+//   const auto start = checkpoints.load(shards_to_fill);  // none: initialise the weights
+//   if (!checkpoints.begin(plan, shards_to_save)) return;  // finished before
 //   for (each step) { ...; folder.record(metrics); checkpoints.after_step(step, progress); }
 //   checkpoints.save_last(progress());
 class Checkpoints {
@@ -33,7 +33,7 @@ class Checkpoints {
   // neither it returns nothing, having filled the masters from model.init_from if that is set. The
   // loss scale suits the precision in use. Refuses a config that belongs to another run. Changes no
   // file.
-  std::optional<Start> load(const StatePieces& to_fill);
+  std::optional<Start> load(const StateShards& to_fill);
 
   // After load(), for a run with LoRA or DPO: the model that it began with, which a resume finds in
   // the run's own copy. Not collective.
@@ -43,7 +43,7 @@ class Checkpoints {
   // last job died before its summary. Returns false, having changed no file, if the run
   // is finished; refuses a config that would have trained it otherwise. `to_save` are the pieces
   // that this rank alone writes, at every later save.
-  bool begin(RunPlan plan, const StatePieces& to_save);
+  bool begin(RunPlan plan, const StateShards& to_save);
 
   // Whether checkpoint.every_minutes asks for a save now, if the next step takes that long. Not
   // collective: the root's answer must reach every rank.

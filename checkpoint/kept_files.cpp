@@ -43,7 +43,7 @@ Share share_of(const ModelShape& shape, const World& world) {
   const int64_t begin = size * world.rank();
   Share share{{.file = shard_name(world.rank())}};
   int64_t before = 0;
-  for (const ParameterGroup& group : parameter_groups(shape)) {
+  for (const FlatParameter& group : parameter_groups(shape)) {
     for (const Parameter& parameter : group.parameters) {
       const int64_t first = std::max<int64_t>(begin - before, 0);
       const int64_t end = std::min(begin + size - before, parameter.size());
@@ -87,12 +87,12 @@ std::string keep_starting_model(const fs::path& run_folder, Manifest about, Weig
                                 World& world) {
   const fs::path kept = kept_model_path(run_folder);
   const fs::path partial = kept.parent_path() / ".partial-start";
-  together(world, [&] {
+  run_collectively(world, [&] {
     if (world.is_root()) remove_path(partial);
   });
   WeightsHash hash;
   std::string mine;
-  together(world, [&] {
+  run_collectively(world, [&] {
     const Share share = share_of(about.shape, world);
     std::vector<float> block;
     make_folders(partial);
@@ -109,7 +109,7 @@ std::string keep_starting_model(const fs::path& run_folder, Manifest about, Weig
   about.identity.start_hash = hash.text_over(world);
   for (const std::string& shard : world.all_gather(mine))
     about.shards.push_back(parse_shard(shard));
-  together(world, [&] {
+  run_collectively(world, [&] {
     if (!world.is_root()) return;
     replace_file(partial / kManifestName, manifest_text(about));
     remove_path(kept);

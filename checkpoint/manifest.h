@@ -27,8 +27,8 @@ inline std::string shard_name(int rank) { return fmt::format("shard-{:05}.h5", r
 
 // The kinds of state that are stored for each parameter, by their names in a file.
 constexpr const char* kMasters = "masters";
-inline std::array<std::pair<const char*, std::span<const Piece>>, 3> by_state(
-    const StatePieces& pieces) {
+inline std::array<std::pair<const char*, std::span<const ParameterShard>>, 3> by_state(
+    const StateShards& pieces) {
   return {{{kMasters, pieces.masters},
            {"first_moments", pieces.first_moments},
            {"second_moments", pieces.second_moments}}};

@@ -27,14 +27,14 @@ std::vector<fs::path> agreed_checkpoints(const fs::path& path, World& world) {
 // What the first rank to meet damage says of it, or nothing.
 std::string damage_in(World& world, const std::function<void()>& reading) {
   std::string mine;
-  together(world, [&] {
+  run_collectively(world, [&] {
     try {
       reading();
     } catch (const DamagedCheckpoint& damage) {
       mine = damage.what();
     }
   });
-  return first_word(world, mine);
+  return first_error(world, mine);
 }
 
 }  // namespace

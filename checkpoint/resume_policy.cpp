@@ -178,7 +178,7 @@ RunIdentity identity_of(const Config& config, const RunFacts& facts) {
 std::string weights_fingerprint(const ModelShape& shape, WeightSource& weights) {
   constexpr int64_t kSample = 1024;
   std::vector<float> sample;
-  for (const ParameterGroup& group : parameter_groups(shape)) {
+  for (const FlatParameter& group : parameter_groups(shape)) {
     const Parameter& largest = *std::max_element(
         group.parameters.begin(), group.parameters.end(),
         [](const Parameter& one, const Parameter& other) { return one.size() < other.size(); });

@@ -30,7 +30,7 @@ Progress progress_in(DType precision, const Manifest& manifest, const LossScaleO
 struct Filler {
   const Config& config;
   DType precision;
-  const StatePieces& pieces;
+  const StateShards& pieces;
   World& world;
   Device& device;
   const Notify& notify;
@@ -45,7 +45,7 @@ struct Filler {
     reader.verify_frames(world.rank(), world.size());
     for (const auto& [state, list] : by_state(pieces)) {
       reader.select(state);
-      fill_pieces(reader, list, device);
+      fill_shards(reader, list, device);
     }
     reader.select(kMasters);
     start.progress = progress_in(precision, reader.manifest(), config.optim.loss_scale);
@@ -85,7 +85,7 @@ struct Filler {
 
   void from_weights(std::unique_ptr<WeightSource> weights) const {
     LoraStart masters(*weights, config.model, config.run.seed);
-    fill_pieces(masters, pieces.masters, device);
+    fill_shards(masters, pieces.masters, device);
     if (freezes_its_start(config)) start.starting_model = std::move(weights);
   }
 
@@ -150,7 +150,7 @@ void require_free_to_start(const RunFolder& folder, const RunIdentity& now, cons
 }  // namespace
 
 RunStart find_start(const RunFolder& folder, const Config& config, const RunFacts& facts,
-                    const StatePieces& to_fill, World& world, Device& device,
+                    const StateShards& to_fill, World& world, Device& device,
                     const Notify& notify) {
   RunStart start{.identity = identity_of(config, facts), .tokens = facts.tokens};
   const Filler fill{config, facts.precision, to_fill, world, device, notify, start};
@@ -179,7 +179,7 @@ RunStart find_start(const RunFolder& folder, const Config& config, const RunFact
     return start;
   }
 
-  together(world, [&] {
+  run_collectively(world, [&] {
     if (world.is_root()) require_free_to_start(folder, start.identity, config);
   });
   if (config.run.fork_from) {
@@ -194,7 +194,7 @@ RunStart find_start(const RunFolder& folder, const Config& config, const RunFact
 }
 
 RunStart load_for_replay(const Config& config, DType precision, int64_t step,
-                         const StatePieces& to_fill, World& world, Device& device,
+                         const StateShards& to_fill, World& world, Device& device,
                          const Notify& notify) {
   RunStart start;
   const Filler fill{config, precision, to_fill, world, device, notify, start};
@@ -207,7 +207,7 @@ RunStart load_for_replay(const Config& config, DType precision, int64_t step,
       stored.fork ? nullptr : open_kept_model(config.run.dir, stored.start_hash, fill.heartbeat());
   const auto& origin = stored.fork ? config.run.fork_from : config.model.init_from;
   // Every rank must take the same way.
-  if (first_word(world, kept ? "" : "none").empty()) {
+  if (first_error(world, kept ? "" : "none").empty()) {
     fill.from_weights(std::move(kept));
     return start;
   }

@@ -15,14 +15,14 @@ bool is_ready(const std::future<T>& work) {
 }
 
 // Whole rows are consecutive in the whole parameter too, and are stored as that.
-ShardPart part_for(const char* state, const Piece& piece) {
+ShardPart part_for(const char* state, const ParameterShard& piece) {
   const Parameter& parameter = *piece.parameter;
   ShardPart part{state, parameter.name, parameter.shape, piece.first, piece.values.size()};
-  if (parameter.box.axis == 0) {
-    part.first += parameter.box.first * (parameter.whole_size() / parameter.shape.front());
+  if (parameter.slice.axis == 0) {
+    part.first += parameter.slice.first * (parameter.whole_size() / parameter.shape.front());
   } else if (parameter.size() != parameter.whole_size()) {
     require(parameter.shape.size() == 2, "{} is split, and is no matrix", parameter.name);
-    part.columns = {parameter.box.first, parameter.box.count};
+    part.columns = {parameter.slice.first, parameter.slice.count};
   }
   return part;
 }
@@ -38,7 +38,7 @@ void write_tokenizer(const std::filesystem::path& checkpoint, const TokenFacts& 
 }  // namespace
 
 Saver::Saver(RunFolder& folder, const Config& config, World& world, Device& device,
-             const StatePieces& pieces)
+             const StateShards& pieces)
     : folder_(folder),
       options_(config.checkpoint),
       timeout_seconds_(config.parallel.timeout_seconds),
@@ -48,7 +48,7 @@ Saver::Saver(RunFolder& folder, const Config& config, World& world, Device& devi
       plan_{.file = shard_name(world.rank())},
       starts_{0} {
   for (const auto& [state, list] : by_state(pieces)) {
-    for (const Piece& piece : list) {
+    for (const ParameterShard& piece : list) {
       if (piece.values.size() == 0) continue;
       plan_.parts.push_back(part_for(state, piece));
       sources_.push_back(piece.values);
@@ -123,7 +123,7 @@ bool Saver::reserve_staging() {
   } catch (const OutOfMemory&) {
     staging_.reset();
   }
-  if (!first_word(world_, bytes > 0 && !staging_ ? "refused" : "").empty()) {
+  if (!first_error(world_, bytes > 0 && !staging_ ? "refused" : "").empty()) {
     staging_.reset();
     return false;
   }
@@ -219,9 +219,9 @@ void Saver::on_all_or_give_up(const std::function<void()>& work) const {
   } catch (const std::exception& error) {
     cause = error.what();
   }
-  cause = first_word(world_, cause);
+  cause = first_error(world_, cause);
   if (cause.empty()) return;
-  together(world_, [this] { folder_.require_held(); });
+  run_collectively(world_, [this] { folder_.require_held(); });
   // The disk may be full. The next launch removes whatever this cannot.
   std::error_code ignored;
   if (world_.is_root()) std::filesystem::remove_all(catalog_.partial_path_of(step_), ignored);

@@ -20,7 +20,7 @@ namespace lockstep {
 class Saver {
  public:
   Saver(RunFolder& folder, const Config& config, World& world, Device& device,
-        const StatePieces& pieces);
+        const StateShards& pieces);
   ~Saver();
   Saver(const Saver&) = delete;
   Saver& operator=(const Saver&) = delete;

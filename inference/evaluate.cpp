@@ -87,7 +87,7 @@ bool swap_in_reference(const Config& config, ShardedModel& model, World& world,
                        const Notify& notify) {
   std::unique_ptr<WeightSource> reference;
   try {
-    together(world, [&] { reference = open_reference(config.model.init_from.value()); });
+    run_collectively(world, [&] { reference = open_reference(config.model.init_from.value()); });
   } catch (const InputError& error) {
     notify(fmt::format("there are no rewards to give: {}", error.what()));
     return false;
@@ -135,7 +135,7 @@ std::vector<SourceLoss> evaluate_sources(const Config& config, WeightSource& wei
     }
     losses[source] = {losses[source].path, sums.chosen.loss, sums.chosen.targets, sums};
   }
-  model.state().settle_weights();
+  model.state().wait_for_weights();
   // No rank may give up its communicators while another is still in a collective.
   world.barrier();
   return losses;

@@ -25,7 +25,7 @@ std::string evaluation_line(const Invocation& call) {
   };
   StoredModel model;
   Config config;
-  together(call.world, [&] {
+  run_collectively(call.world, [&] {
     model = open_model(call.value("MODEL"), notify);
     config = evaluation_config(model, call.values.at("--data"), call.values.at("--set"), notify);
   });

@@ -26,7 +26,7 @@ int main(int argc, char** argv) try {
 } catch (const std::exception& error) {
   // There is no world yet to say it once.
   const lockstep::Cause cause = lockstep::cause_of(error);
-  lockstep::print_last_words(cause.message);
+  lockstep::print_fatal_error(cause.message);
   lockstep::report_failure(static_cast<int>(cause.status));
   return static_cast<int>(cause.status);
 }

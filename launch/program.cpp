@@ -47,7 +47,7 @@ ExitStatus dispatch(const std::vector<std::string>& words, World& world,
   const std::vector<Command> commands = all_commands();
   require_same_build(world);
   CommandLine line;
-  together(world, [&] { line = parse_command_line(commands, words); });
+  run_collectively(world, [&] { line = parse_command_line(commands, words); });
   require_same_command(line, world);
   if (line.command == nullptr) {
     if (world.is_root()) fmt::print("{}", line.answer);

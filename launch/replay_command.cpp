@@ -16,7 +16,7 @@ namespace {
 // The steps after the one asked for are left out, since the run may be going on.
 void require_same_record(const ReplayRequest& request, World& world) {
   std::string record;
-  together(world, [&] {
+  run_collectively(world, [&] {
     if (!has_identity(request.run)) {
       refuse("{} is not a run folder: it has no run.json", request.run.string());
     }
@@ -40,7 +40,7 @@ ExitStatus run_replay(const Invocation& call) {
     const std::vector<std::string>& given = call.values.at("--set");
     overrides.insert(overrides.end(), given.begin(), given.end());
     Config config;
-    together(call.world, [&] { config = load_config(request.run, overrides); });
+    run_collectively(call.world, [&] { config = load_config(request.run, overrides); });
     require_same_config(config, call.world);
     return config;
   };

@@ -11,8 +11,8 @@ namespace {
 ExitStatus run_train(const Invocation& call) {
   check_slurm_tasks(call.world);
   Config config;
-  together(call.world,
-           [&] { config = load_config(call.value("CONFIG"), call.values.at("--set")); });
+  run_collectively(call.world,
+                   [&] { config = load_config(call.value("CONFIG"), call.values.at("--set")); });
   const Outcome outcome = train(config, call.world, call.launched);
   return outcome == Outcome::stopped ? ExitStatus::stopped : ExitStatus::done;
 }

@@ -23,7 +23,7 @@ std::vector<Unit> decoder_units(const ModelOptions& options) {
   units.push_back({"head", tied ? GroupSet{last, 0} : GroupSet{last}});
   if (!options.lora) return units;
 
-  const std::vector<ParameterGroup> groups = parameter_groups(options);
+  const std::vector<FlatParameter> groups = parameter_groups(options);
   for (Unit& unit : units) {
     for (size_t index = last + 1; index < groups.size(); ++index) {
       if (is_lora_group_of(groups[index], groups[unit.groups[0]])) unit.groups.push_back(index);
@@ -39,14 +39,14 @@ Decoder::Decoder(const ModelOptions& options, int64_t longest, ShardedState& sta
       units_(decoder_units(options)),
       layers_(find_layers(options, state, true)),
       without_adapters_(find_layers(options, state, false)) {
-  const ShardedGroup& tables = state.groups().front();
-  split_ = {find_parameter(tables, kEmbeddingTable)->box.first, shape_.vocab_size, peers_.rank(),
+  const ShardedParameter& tables = state.groups().front();
+  split_ = {find_parameter(tables, kEmbeddingTable)->slice.first, shape_.vocab_size, peers_.rank(),
             peers_.size(),
             [peers = peers_, &device = state.backend().device()](const Tensor& by_rank) {
               peers.all_gather(device, by_rank);
             }};
   if (layers_.positions) {
-    first_position_ = find_parameter(tables, "embed_positions.weight")->box.first;
+    first_position_ = find_parameter(tables, "embed_positions.weight")->slice.first;
     if (longest > shape_.max_position_embeddings) {
       refuse("this {} model has learned {} positions, and {} are needed", shape_.family,
              shape_.max_position_embeddings, longest);
@@ -58,7 +58,7 @@ Decoder::Decoder(const ModelOptions& options, int64_t longest, ShardedState& sta
 
 Decoder::Layers Decoder::find_layers(const ModelOptions& options, ShardedState& state,
                                      bool with_lora) const {
-  std::vector<ShardedGroup>& groups = state.groups();
+  std::vector<ShardedParameter>& groups = state.groups();
   const auto groups_of = [&](size_t unit) {
     WeightGroups found{groups[unit]};
     for (const size_t index : units_[unit].groups) {
@@ -101,19 +101,19 @@ Var Decoder::embed(Tape& tape, const Layers& layers, const DecoderInputs& inputs
     x = residual(tape, x,
                  {position_embedding(tape, layers.positions, inputs.documents, first_position_)});
   }
-  x = peers_.leave(tape, x);
+  x = peers_.reduce_scatter_sequence(tape, x);
   if (inputs.dropout.threshold == 0) return x;
   return residual(tape, {}, {.value = x, .dropout = dropout_at(inputs.dropout, 0, peers_)});
 }
 
 Var Decoder::head(Tape& tape, const Layers& layers, const Var& x,
                   const DecoderInputs& inputs) const {
-  const Var normed = peers_.enter(tape, norm(tape, x, layers.final_norm));
+  const Var normed = peers_.all_gather_sequence(tape, norm(tape, x, layers.final_norm));
   return inputs.head(tape, normed, layers.head, split_);
 }
 
 // Under dynamic scaling a long document's angles depend on its length.
-Angles Decoder::angles(Tape& tape, const DecoderInputs& inputs) const {
+RopeCache Decoder::angles(Tape& tape, const DecoderInputs& inputs) const {
   const auto is_long = [&](int32_t length) { return length > shape_.max_position_embeddings; };
   if (!shape_.outgrows_positions() || std::ranges::none_of(inputs.lengths, is_long)) {
     return {inputs.documents.positions, rope_table_};

@@ -41,7 +41,7 @@ class Decoder {
   Layers find_layers(const ModelOptions& options, ShardedState& state, bool with_lora) const;
   Var embed(Tape& tape, const Layers& layers, const DecoderInputs& inputs) const;
   Var head(Tape& tape, const Layers& layers, const Var& x, const DecoderInputs& inputs) const;
-  Angles angles(Tape& tape, const DecoderInputs& inputs) const;
+  RopeCache angles(Tape& tape, const DecoderInputs& inputs) const;
 
   ModelShape shape_;
   TensorGroup peers_;

@@ -15,7 +15,7 @@ namespace {
 // transformers gives the latents' norms this, whatever the config says.
 constexpr float kLatentEpsilon = 1e-6F;
 
-Adapters find_adapters(const ShardedGroup& base, ShardedGroup& group,
+Adapters find_adapters(const ShardedParameter& base, ShardedParameter& group,
                        const std::vector<std::string>& modules, const LoraOptions& lora) {
   const std::string down_kind(kLoraDown);
   Adapters adapters{.scale = static_cast<float>(lora.scale())};
@@ -29,7 +29,7 @@ Adapters find_adapters(const ShardedGroup& base, ShardedGroup& group,
       downs.push_back(module);
       ups.emplace_back();
       adapters.ups.push_back({.first_output = first_output, .site = named_key(0, down->name)});
-      adapters.first_input = down->box.first;
+      adapters.first_input = down->slice.first;
     }
     if (find_parameter(group, module + std::string(kLoraUp)) != nullptr)
       ups.back().push_back(module);
@@ -95,21 +95,23 @@ DecoderBlock::DecoderBlock(const ModelOptions& options, int64_t layer, const Wei
 }
 
 Var DecoderBlock::run(Tape& tape, const Var& x, const DecoderInputs& inputs,
-                      const Angles& angles) const {
+                      const RopeCache& angles) const {
   const auto branch = [&](const Var& term, const Weight& bias, int64_t site) {
-    return Branch{peers_.leave(tape, term), bias, dropout_at(inputs.dropout, site, peers_)};
+    return Branch{peers_.reduce_scatter_sequence(tape, term), bias,
+                  dropout_at(inputs.dropout, site, peers_)};
   };
-  Var heads = attend(tape, peers_.enter(tape, norm(tape, x, attention_norm_)), inputs, angles);
+  Var heads = attend(tape, peers_.all_gather_sequence(tape, norm(tape, x, attention_norm_)), inputs,
+                     angles);
   const NormedSum stream = residual_norm(
       tape, x, branch(out_(tape, std::exchange(heads, {}), inputs), out_bias_, 2 * layer_ + 1),
       mlp_norm_);
 
-  const Var outer = feed_forward(tape, peers_.enter(tape, stream.normed), inputs);
+  const Var outer = feed_forward(tape, peers_.all_gather_sequence(tape, stream.normed), inputs);
   return residual(tape, stream.sum, branch(outer, down_bias_, 2 * layer_ + 2));
 }
 
 Var DecoderBlock::attend(Tape& tape, const Var& x, const DecoderInputs& inputs,
-                         const Angles& angles) const {
+                         const RopeCache& angles) const {
   if (latent_) return attend_through_latent(tape, x, inputs, angles);
   Var qkv = qkv_(tape, x, inputs);
   if (q_norm_.gain) qkv = head_norms(tape, qkv, heads_, q_norm_, k_norm_);
@@ -125,7 +127,7 @@ Var DecoderBlock::attend(Tape& tape, const Var& x, const DecoderInputs& inputs,
 }
 
 Var DecoderBlock::attend_through_latent(Tape& tape, const Var& x, const DecoderInputs& inputs,
-                                        const Angles& angles) const {
+                                        const RopeCache& angles) const {
   const Latent& w = latent_.value();
   const int64_t rank = w.kv_norm.gain.cols();
   const int64_t turned = angles.table.cols;

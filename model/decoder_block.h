@@ -14,7 +14,7 @@
 namespace lockstep {
 
 // Where a micro-batch's tokens find their RoPE angles. No table with learned positions.
-struct Angles {
+struct RopeCache {
   View rows;
   View table;
 };
@@ -27,7 +27,7 @@ class DecoderBlock {
   DecoderBlock(const ModelOptions& options, int64_t layer, const WeightGroups& weights,
                TensorGroup peers);
 
-  Var run(Tape& tape, const Var& x, const DecoderInputs& inputs, const Angles& angles) const;
+  Var run(Tape& tape, const Var& x, const DecoderInputs& inputs, const RopeCache& angles) const;
 
  private:
   // One or more projections of the same input.
@@ -49,9 +49,9 @@ class DecoderBlock {
     Projection kv_up;
   };
 
-  Var attend(Tape& tape, const Var& x, const DecoderInputs& inputs, const Angles& angles) const;
+  Var attend(Tape& tape, const Var& x, const DecoderInputs& inputs, const RopeCache& angles) const;
   Var attend_through_latent(Tape& tape, const Var& x, const DecoderInputs& inputs,
-                            const Angles& angles) const;
+                            const RopeCache& angles) const;
   Var feed_forward(Tape& tape, Var x, const DecoderInputs& inputs) const;
 
   int64_t layer_;

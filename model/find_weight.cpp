@@ -10,7 +10,7 @@
 
 namespace lockstep {
 
-const Parameter* find_parameter(const ShardedGroup& group, const std::string& ending) {
+const Parameter* find_parameter(const ShardedParameter& group, const std::string& ending) {
   const std::vector<Parameter>& all = group.layout.parameters;
   const auto found =
       std::ranges::find_if(all, [&](const Parameter& one) { return one.name.ends_with(ending); });
@@ -21,7 +21,7 @@ Weight find_weight(const WeightGroups& groups, const std::vector<std::string>& m
                    const std::string& kind) {
   if (modules.empty()) return {};
   const bool copied = groups.lora != nullptr && find_parameter(*groups.lora, modules[0] + kind);
-  ShardedGroup& group = copied ? *groups.lora : groups.own;
+  ShardedParameter& group = copied ? *groups.lora : groups.own;
   const Parameter* first = find_parameter(group, modules[0] + kind);
   if (first == nullptr) return {};
   int64_t size = 0;
@@ -47,7 +47,7 @@ Weight find_table(const WeightGroups& groups, const std::string& module, const L
   Weight table = find_weight(groups, {module});
   const Weight rows = find_weight(groups, {module}, groups.lora ? kTrainedRows : kStartingRows);
   if (!rows) return table;
-  const int64_t first_id = find_parameter(groups.own, module + ".weight")->box.first;
+  const int64_t first_id = find_parameter(groups.own, module + ".weight")->slice.first;
   table.set_overlay(
       std::make_shared<RowOverlay>(rows, lora.trainable_token_indices, first_id, table.rows()));
   return table;

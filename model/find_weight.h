@@ -12,13 +12,13 @@ namespace lockstep {
 
 // Where one part of the model has its parameters.
 struct WeightGroups {
-  ShardedGroup& own;
+  ShardedParameter& own;
   // What LoRA trains beside them, if anything. A copy there takes the place of the original.
-  ShardedGroup* lora = nullptr;
+  ShardedParameter* lora = nullptr;
 };
 
 // Null if the group lacks it.
-const Parameter* find_parameter(const ShardedGroup& group, const std::string& ending);
+const Parameter* find_parameter(const ShardedParameter& group, const std::string& ending);
 
 // Neighbouring parameters as one weight: matrices stacked, vectors end to end. None if the groups
 // lack them.

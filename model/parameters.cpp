@@ -18,40 +18,40 @@ class GroupBuilder {
  public:
   explicit GroupBuilder(std::string name) : group_{std::move(name), {}} {}
 
-  void matrix(std::string name, int64_t outputs, int64_t inputs, Box box) {
-    add({.name = std::move(name), .shape = {outputs, inputs}, .decays = true, .box = box});
+  void matrix(std::string name, int64_t outputs, int64_t inputs, TensorSlice slice) {
+    add({.name = std::move(name), .shape = {outputs, inputs}, .decays = true, .slice = slice});
   }
   void gain(const std::string& module, int64_t size) {
     add({.name = module + ".weight", .shape = {size}, .initial = Initial::ones});
   }
-  void bias(const std::string& module, int64_t size, Box box = {}) {
-    add({.name = module + ".bias", .shape = {size}, .initial = Initial::zeros, .box = box});
+  void bias(const std::string& module, int64_t size, TensorSlice slice = {}) {
+    add({.name = module + ".bias", .shape = {size}, .initial = Initial::zeros, .slice = slice});
   }
   void add(Parameter parameter) {
     parameter.offset = group_.size();
     group_.parameters.push_back(std::move(parameter));
   }
-  const ParameterGroup& group() const { return group_; }
+  const FlatParameter& group() const { return group_; }
 
  private:
-  ParameterGroup group_;
+  FlatParameter group_;
 };
 
 // All of a parameter, unless the projection is split on that side.
-Box box_on(SplitSide side, const ProjectionSpec& one, TensorPart part) {
+TensorSlice slice_on(SplitSide side, const ProjectionSpec& one, TensorPart part) {
   if (side != one.split || side == SplitSide::none) return {};
-  return side == SplitSide::outputs ? split_box(0, one.outputs, one.granule, part)
-                                    : split_box(1, one.inputs, one.granule, part);
+  return side == SplitSide::outputs ? split_slice(0, one.outputs, one.granule, part)
+                                    : split_slice(1, one.inputs, one.granule, part);
 }
 
 // Vectors come last, so that the matrices stay aligned.
-ParameterGroup block_group(const ModelShape& shape, int64_t layer, TensorPart part) {
+FlatParameter block_group(const ModelShape& shape, int64_t layer, TensorPart part) {
   const std::vector<ProjectionSpec> projections = block_projections(shape);
   const std::string block = block_name(layer) + '.';
   GroupBuilder builder(block_name(layer));
   for (const ProjectionSpec& one : projections) {
     builder.matrix(block + one.module + ".weight", one.outputs, one.inputs,
-                   box_on(one.split, one, part));
+                   slice_on(one.split, one, part));
   }
   builder.gain(block + "input_layernorm", shape.hidden_size);
   builder.gain(block + "post_attention_layernorm", shape.hidden_size);
@@ -63,7 +63,7 @@ ParameterGroup block_group(const ModelShape& shape, int64_t layer, TensorPart pa
   if (shape.kv_lora_rank) builder.gain(block + "self_attn.kv_a_layernorm", *shape.kv_lora_rank);
   for (const ProjectionSpec& one : projections) {
     if (!one.biased) continue;
-    builder.bias(block + one.module, one.outputs, box_on(SplitSide::outputs, one, part));
+    builder.bias(block + one.module, one.outputs, slice_on(SplitSide::outputs, one, part));
   }
   if (shape.bias) {
     builder.bias(block + "input_layernorm", shape.hidden_size);
@@ -83,19 +83,19 @@ void add_factors(GroupBuilder& builder, const ModelOptions& options, int64_t lay
   for (const auto& [one, down_module] : adapted) {
     if (down_module != one.module) continue;
     builder.matrix(block + one.module + std::string(kLoraDown), options.lora.rank, one.inputs,
-                   box_on(SplitSide::inputs, one, part));
+                   slice_on(SplitSide::inputs, one, part));
   }
   for (const auto& [one, down_module] : adapted) {
     builder.add({.name = block + one.module + std::string(kLoraUp),
                  .shape = {one.outputs, options.lora.rank},
                  .decays = true,
                  .initial = Initial::zeros,
-                 .box = box_on(SplitSide::outputs, one, part)});
+                 .slice = slice_on(SplitSide::outputs, one, part)});
   }
 }
 
 // Each tensor rank holds all the rows. The frozen group gets the starting ones.
-void add_copies(GroupBuilder& builder, ParameterGroup& frozen, const SavedModules& saved,
+void add_copies(GroupBuilder& builder, FlatParameter& frozen, const SavedModules& saved,
                 int64_t rows) {
   std::optional<Parameter> starting_rows;
   for (const Parameter& parameter : frozen.parameters) {
@@ -110,24 +110,24 @@ void add_copies(GroupBuilder& builder, ParameterGroup& frozen, const SavedModule
   if (starting_rows) frozen.parameters.push_back(*starting_rows);
 }
 
-int64_t count_trained(const std::vector<ParameterGroup>& groups) {
+int64_t count_trained(const std::vector<FlatParameter>& groups) {
   int64_t count = 0;
-  for (const ParameterGroup& group : groups) count += group.frozen ? 0 : group.size();
+  for (const FlatParameter& group : groups) count += group.frozen ? 0 : group.size();
   return count;
 }
 
 }  // namespace
 
-std::vector<ParameterGroup> parameter_groups(const ModelShape& shape, TensorPart part) {
+std::vector<FlatParameter> parameter_groups(const ModelShape& shape, TensorPart part) {
   const auto table = [&](GroupBuilder& builder, const char* name, int64_t rows) {
-    builder.matrix(name, rows, shape.hidden_size, split_box(0, rows, 1, part));
+    builder.matrix(name, rows, shape.hidden_size, split_slice(0, rows, 1, part));
   };
   GroupBuilder embedding("embedding");
   table(embedding, kEmbeddingTable, shape.vocab_size);
   if (family_of(shape).learned_positions) {
     table(embedding, "model.embed_positions.weight", shape.max_position_embeddings);
   }
-  std::vector<ParameterGroup> groups = {embedding.group()};
+  std::vector<FlatParameter> groups = {embedding.group()};
   for (int64_t layer = 0; layer < shape.num_hidden_layers; ++layer) {
     groups.push_back(block_group(shape, layer, part));
   }
@@ -139,8 +139,8 @@ std::vector<ParameterGroup> parameter_groups(const ModelShape& shape, TensorPart
   return groups;
 }
 
-std::vector<ParameterGroup> parameter_groups(const ModelOptions& options, TensorPart part) {
-  std::vector<ParameterGroup> groups = parameter_groups(options.shape, part);
+std::vector<FlatParameter> parameter_groups(const ModelOptions& options, TensorPart part) {
+  std::vector<FlatParameter> groups = parameter_groups(options.shape, part);
   if (!options.lora) return groups;
   const SavedModules saved(options.shape, options.lora.modules_to_save);
   const int64_t layers = options.shape.num_hidden_layers;
@@ -154,7 +154,7 @@ std::vector<ParameterGroup> parameter_groups(const ModelOptions& options, Tensor
   return groups;
 }
 
-bool is_lora_group_of(const ParameterGroup& group, const ParameterGroup& frozen) {
+bool is_lora_group_of(const FlatParameter& group, const FlatParameter& frozen) {
   return group.name == frozen.name + kLoraGroup;
 }
 

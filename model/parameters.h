@@ -11,13 +11,13 @@
 namespace lockstep {
 
 // The embedding, each block, then the final norm with the head if it is untied. Allocates nothing.
-std::vector<ParameterGroup> parameter_groups(const ModelShape& shape, TensorPart part = {});
+std::vector<FlatParameter> parameter_groups(const ModelShape& shape, TensorPart part = {});
 
 // The same. With LoRA they are frozen, and are followed by a group for each of them that has
 // something trained: adapters, copies of the modules to save, or tokens' rows.
-std::vector<ParameterGroup> parameter_groups(const ModelOptions& options, TensorPart part = {});
+std::vector<FlatParameter> parameter_groups(const ModelOptions& options, TensorPart part = {});
 
-bool is_lora_group_of(const ParameterGroup& group, const ParameterGroup& frozen);
+bool is_lora_group_of(const FlatParameter& group, const FlatParameter& frozen);
 
 // Without adapters.
 int64_t parameter_count(const ModelShape& shape);

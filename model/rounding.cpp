@@ -35,7 +35,7 @@ bool keeps_matrix(const Parameter& matrix, WeightSource& weights, WeightSource& 
 
 bool rounding_keeps_update(const ModelShape& shape, WeightSource& weights, WeightSource& start,
                            DType dtype) {
-  const std::vector<ParameterGroup> groups = parameter_groups(shape);
+  const std::vector<FlatParameter> groups = parameter_groups(shape);
   for (int64_t layer = 0; layer < shape.num_hidden_layers; ++layer) {
     for (const Parameter& parameter : groups[layer + 1].parameters) {
       if (parameter.shape.size() == 2 && !keeps_matrix(parameter, weights, start, dtype)) {
@@ -49,7 +49,7 @@ bool rounding_keeps_update(const ModelShape& shape, WeightSource& weights, Weigh
 DType lossless_type(const ModelShape& shape, WeightSource& weights) {
   const auto is_exact = [](float value) { return rounded_to(DType::bf16, value) == value; };
   std::vector<float> values;
-  for (const ParameterGroup& group : parameter_groups(shape)) {
+  for (const FlatParameter& group : parameter_groups(shape)) {
     for (const Parameter& parameter : group.parameters) {
       for (int64_t first = 0; first < parameter.size(); first += kRoundedAtOnce) {
         values.resize(std::min(kRoundedAtOnce, parameter.size() - first));

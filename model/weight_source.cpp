@@ -21,8 +21,8 @@ void InitialWeights::read(const Parameter& parameter, int64_t first, std::span<f
   }
 }
 
-void read_box(WeightSource& source, const Parameter& parameter, int64_t first,
-              std::span<float> values) {
+void read_slice(WeightSource& source, const Parameter& parameter, int64_t first,
+                std::span<float> values) {
   // A box of columns is a run a row, and many small reads cost more than the columns between them.
   constexpr int64_t kCoverElements = int64_t{1} << 22;
   std::vector<ElementRun> runs;
@@ -47,13 +47,13 @@ void read_box(WeightSource& source, const Parameter& parameter, int64_t first,
   if (!runs.empty()) read_runs();
 }
 
-void fill_pieces(WeightSource& source, std::span<const Piece> pieces, Device& device) {
+void fill_shards(WeightSource& source, std::span<const ParameterShard> pieces, Device& device) {
   constexpr int64_t kBufferElements = int64_t{1} << 20;
   std::vector<float> buffer;
-  for (const Piece& piece : pieces) {
+  for (const ParameterShard& piece : pieces) {
     for (int64_t done = 0; done < piece.values.size(); done += kBufferElements) {
       buffer.resize(std::min(kBufferElements, piece.values.size() - done));
-      read_box(source, *piece.parameter, piece.first + done, buffer);
+      read_slice(source, *piece.parameter, piece.first + done, buffer);
       upload_now(device, buffer.data(), piece.values.flat_range(done, std::ssize(buffer)));
     }
   }

@@ -30,10 +30,10 @@ class InitialWeights final : public WeightSource {
 };
 
 // Elements [first, first + values.size()) in the order of the parameter's box.
-void read_box(WeightSource& source, const Parameter& parameter, int64_t first,
-              std::span<float> values);
+void read_slice(WeightSource& source, const Parameter& parameter, int64_t first,
+                std::span<float> values);
 
 // Reads only the rows that the pieces cover, through a small buffer.
-void fill_pieces(WeightSource& source, std::span<const Piece> pieces, Device& device);
+void fill_shards(WeightSource& source, std::span<const ParameterShard> pieces, Device& device);
 
 }  // namespace lockstep

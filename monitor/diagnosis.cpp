@@ -97,7 +97,7 @@ std::optional<size_t> odd_rank_of(const std::vector<RankFigures>& ranks) {
 // rounding, compression and weights that two stages share.
 bool sum_exceeds_parts(const Evidence& evidence) {
   constexpr double kMargin = 2;
-  if (evidence.ranks.size() < 2 || !evidence.ranks_cover_all_rounds) return false;
+  if (evidence.ranks.size() < 2 || !evidence.ranks_cover_all_micro_batches) return false;
   double squares = 0;
   for (const RankFigures& rank : evidence.ranks) squares += rank.grad_norm * rank.grad_norm;
   const auto parts = std::max(evidence.micro_batches, std::ssize(evidence.ranks));

@@ -37,10 +37,10 @@ Diagnosis diagnose(const Evidence& evidence);
 std::vector<std::string> explain(const Evidence& evidence, const Diagnosis& diagnosis);
 
 // The fields of an event.
-Details evidence_details(const Evidence& evidence, const Diagnosis& diagnosis);
+JsonFields evidence_details(const Evidence& evidence, const Diagnosis& diagnosis);
 
 // For events and for replay.
-Details document_details(const DocumentFigures& document);
+JsonFields document_details(const DocumentFigures& document);
 JsonText units_json(const Evidence& evidence);
 
 }  // namespace lockstep

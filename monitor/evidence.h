@@ -61,7 +61,7 @@ struct Evidence {
   std::vector<DocumentFigures> documents;  // the worst first
   std::vector<UnitFigures> units;
   std::vector<RankFigures> ranks;
-  bool ranks_cover_all_rounds = true;  // or else only each one's first micro-batch
+  bool ranks_cover_all_micro_batches = true;  // or else only each one's first micro-batch
   std::optional<Retrial> retrial;
   double last_rate = NAN;  // of the update that made these weights
   std::optional<RateJump> rate_jump;

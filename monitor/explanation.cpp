@@ -113,7 +113,7 @@ std::string explain_hardware(const Evidence& evidence, const Diagnosis& found) {
            "it was corrupted between them";
   }
   if (!found.odd_rank) {
-    return evidence.ranks_cover_all_rounds
+    return evidence.ranks_cover_all_micro_batches
                ? "hardware: no rank's norm stands out"
                : "hardware: no rank's norm stands out in its first micro-batch; "
                  "parallel.rank_norms: all measures every one";
@@ -130,11 +130,11 @@ std::string explain_hardware(const Evidence& evidence, const Diagnosis& found) {
       found.cause == Cause::data ? ", as its documents would explain" : "");
 }
 
-Details optimisation_details(const Evidence& evidence, const Diagnosis& found) {
-  Details details = {{"lr", evidence.figures.lr},
-                     {"previous_lr", evidence.last_rate},
-                     {"raised_since", evidence.rising_since},
-                     {"weights_worse", found.weights_worse}};
+JsonFields optimisation_details(const Evidence& evidence, const Diagnosis& found) {
+  JsonFields details = {{"lr", evidence.figures.lr},
+                        {"previous_lr", evidence.last_rate},
+                        {"raised_since", evidence.rising_since},
+                        {"weights_worse", found.weights_worse}};
   if (const auto& jump = evidence.rate_jump) {
     details.emplace_back(
         "lr_jump", json_object({{"step", jump->step}, {"from", jump->from}, {"to", jump->to}}));
@@ -148,8 +148,8 @@ Details optimisation_details(const Evidence& evidence, const Diagnosis& found) {
   return details;
 }
 
-Details numerics_details(const Evidence& evidence, const Diagnosis& found) {
-  Details details = {{"finite", evidence.finite()}};
+JsonFields numerics_details(const Evidence& evidence, const Diagnosis& found) {
+  JsonFields details = {{"finite", evidence.finite()}};
   if (found.non_finite_unit) {
     details.emplace_back("unit", evidence.units.at(*found.non_finite_unit).name);
     details.emplace_back("in", std::string(found.in_forward ? "output" : "gradient"));
@@ -161,8 +161,8 @@ Details numerics_details(const Evidence& evidence, const Diagnosis& found) {
   return details;
 }
 
-Details hardware_details(const Evidence& evidence, const Diagnosis& found) {
-  Details details;
+JsonFields hardware_details(const Evidence& evidence, const Diagnosis& found) {
+  JsonFields details;
   if (found.odd_rank) {
     details = {{"rank", static_cast<int64_t>(*found.odd_rank)},
                {"host", evidence.ranks[*found.odd_rank].host}};
@@ -174,7 +174,7 @@ Details hardware_details(const Evidence& evidence, const Diagnosis& found) {
 
 }  // namespace
 
-Details document_details(const DocumentFigures& document) {
+JsonFields document_details(const DocumentFigures& document) {
   return {{"file", document.file}, {"line", document.line},     {"row", document.row},
           {"loss", document.loss}, {"tokens", document.tokens}, {"excerpt", document.excerpt}};
 }
@@ -194,23 +194,23 @@ std::vector<std::string> explain(const Evidence& evidence, const Diagnosis& diag
   return lines;
 }
 
-Details evidence_details(const Evidence& evidence, const Diagnosis& diagnosis) {
+JsonFields evidence_details(const Evidence& evidence, const Diagnosis& diagnosis) {
   const auto document = [](const DocumentFigures& one) {
     return json_object(document_details(one));
   };
-  Details details = {{"cause", std::string(name_of(diagnosis.cause))},
-                     {"explanation", json_array(explain(evidence, diagnosis))},
-                     {"loss", evidence.figures.loss},
-                     {"usual_loss", evidence.verdict.loss.usual},
-                     {"loss_score", evidence.verdict.loss.value},
-                     {"grad_norm", evidence.figures.grad_norm},
-                     {"usual_grad_norm", evidence.verdict.norm.usual},
-                     {"norm_score", evidence.verdict.norm.value},
-                     {"suspect_documents", std::ssize(diagnosis.suspects)},
-                     {"documents", json_array(named_documents(evidence, diagnosis), document)},
-                     {"optimisation", json_object(optimisation_details(evidence, diagnosis))},
-                     {"numerics", json_object(numerics_details(evidence, diagnosis))},
-                     {"hardware", json_object(hardware_details(evidence, diagnosis))}};
+  JsonFields details = {{"cause", std::string(name_of(diagnosis.cause))},
+                        {"explanation", json_array(explain(evidence, diagnosis))},
+                        {"loss", evidence.figures.loss},
+                        {"usual_loss", evidence.verdict.loss.usual},
+                        {"loss_score", evidence.verdict.loss.value},
+                        {"grad_norm", evidence.figures.grad_norm},
+                        {"usual_grad_norm", evidence.verdict.norm.usual},
+                        {"norm_score", evidence.verdict.norm.value},
+                        {"suspect_documents", std::ssize(diagnosis.suspects)},
+                        {"documents", json_array(named_documents(evidence, diagnosis), document)},
+                        {"optimisation", json_object(optimisation_details(evidence, diagnosis))},
+                        {"numerics", json_object(numerics_details(evidence, diagnosis))},
+                        {"hardware", json_object(hardware_details(evidence, diagnosis))}};
   if (const auto& one = evidence.long_document) {
     details.emplace_back("long_document", json_object({{"file", one->file},
                                                        {"line", one->line},

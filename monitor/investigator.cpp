@@ -95,7 +95,8 @@ Evidence Investigator::gather(const ComputedStep& step, const Verdict& verdict, 
                     .scale_changes = history_.scale_changes(),
                     .episode = history_.episode_at(step.number)};
   if (!evidence.ranks.empty()) {
-    evidence.ranks_cover_all_rounds = trainer_.model().gradient_figures().ranks_cover_all_rounds;
+    evidence.ranks_cover_all_micro_batches =
+        trainer_.model().gradient_metrics().ranks_cover_all_micro_batches;
   }
   const double usual = std::isfinite(verdict.loss.usual) ? verdict.loss.usual : step.result.loss;
   sort_worst_first(evidence.documents, std::isfinite(usual) ? usual : 0);

@@ -80,9 +80,9 @@ void require_same_inputs(const RunIdentity& run, const Stretch& stretch,
   }
 }
 
-std::vector<Piece> all_pieces(const Trainer& trainer) {
-  const StatePieces pieces = trainer.pieces(Extent::updated);
-  std::vector<Piece> all;
+std::vector<ParameterShard> all_shards(const Trainer& trainer) {
+  const StateShards pieces = trainer.shards(ShardExtent::updated);
+  std::vector<ParameterShard> all;
   for (const auto& [state, list] : by_state(pieces))
     all.insert(all.end(), list.begin(), list.end());
   return all;
@@ -195,7 +195,7 @@ class Replayer {
     do {
       enter(launch_at(latest_start_ + 1));
       start_ = load_for_replay(now_->config, now_->placement.precision, latest_start_ + 1,
-                               now_->trainer.pieces(Extent::updated), world_, now_->device(),
+                               now_->trainer.shards(ShardExtent::updated), world_, now_->device(),
                                console_.notify());
       latest_start_ = start_.progress ? start_.progress->counters.step : 0;
     } while (launch_at(latest_start_ + 1).after_step != now_->after_step);
@@ -204,16 +204,16 @@ class Replayer {
 
   // As a resume would, but through host memory in place of a checkpoint.
   void change_to(const Launch& launch) {
-    now_->trainer.settle();
+    now_->trainer.synchronize();
     Progress progress{now_->trainer.counters(), position_, now_->investigator.state()};
     const DType precision = now_->placement.precision;
     std::vector<std::vector<float>> values;
-    for (const Piece& piece : all_pieces(now_->trainer)) {
+    for (const ParameterShard& piece : all_shards(now_->trainer)) {
       download_now(now_->device(), piece.values, values.emplace_back(piece.values.size()).data());
     }
     enter(launch);
     size_t next = 0;
-    for (const Piece& piece : all_pieces(now_->trainer)) {
+    for (const ParameterShard& piece : all_shards(now_->trainer)) {
       const std::vector<float>& kept = values.at(next++);
       require(std::ssize(kept) == piece.values.size(), "the layout changed during a replay");
       upload_now(now_->device(), kept.data(), piece.values);
@@ -286,7 +286,7 @@ class Replayer {
   Replayed conclude(const ComputedStep& computed, const Verdict& verdict, Replayed replayed) {
     replayed.evidence =
         now_->investigator.gather(computed, verdict, computed.result.skip != Skip::no_targets);
-    now_->trainer.settle();
+    now_->trainer.synchronize();
     world_.barrier();
     return replayed;
   }

@@ -75,12 +75,14 @@ std::string replay_text(const Replayed& replayed) {
 
 std::string replay_json(const Replayed& replayed) {
   const Evidence& evidence = replayed.evidence;
-  const Detail null = JsonText{"null"};
-  const auto or_null = [&](const std::string& text) { return text.empty() ? null : Detail(text); };
+  const JsonValue null = JsonText{"null"};
+  const auto or_null = [&](const std::string& text) {
+    return text.empty() ? null : JsonValue(text);
+  };
   const auto document = [](const DocumentFigures& one) {
     return json_object(document_details(one));
   };
-  const Details fields = {
+  const JsonFields fields = {
       {"step", evidence.figures.step},
       {"from_step", replayed.from_step},
       {"loss", evidence.figures.loss},
@@ -89,8 +91,10 @@ std::string replay_json(const Replayed& replayed) {
       {"recorded_grad_norm", replayed.recorded.grad_norm},
       {"gradient_hash", or_null(replayed.gradient_hash)},
       {"recorded_gradient_hash", or_null(replayed.recorded.gradient_hash)},
-      {"hash_matches", replayed.why_no_comparison.empty() ? Detail(hashes_match(replayed)) : null},
-      {"first_difference", replayed.first_difference ? Detail(*replayed.first_difference) : null},
+      {"hash_matches",
+       replayed.why_no_comparison.empty() ? JsonValue(hashes_match(replayed)) : null},
+      {"first_difference",
+       replayed.first_difference ? JsonValue(*replayed.first_difference) : null},
       {"spike", is_in_trouble(replayed)
                     ? json_object(evidence_details(evidence, diagnose(evidence)))
                     : null},

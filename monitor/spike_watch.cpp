@@ -45,7 +45,7 @@ SpikeWatch::SpikeWatch(RunContext& run, Trainer& trainer)
 void SpikeWatch::restore(const std::optional<Start>& start) {
   if (start) investigator_.restore(*start, start->forked);
   std::vector<Rollback> on_disk;
-  together(run_.world, [&] {
+  run_collectively(run_.world, [&] {
     // A folder with no results may have been another run's.
     const bool goes_on = (start && !start->forked) || run_.folder.has_results();
     if (run_.world.is_root() && goes_on) on_disk = read_rollbacks(run_.folder.held());
@@ -61,36 +61,37 @@ void SpikeWatch::begin() {
   }));
 }
 
-Ruling SpikeWatch::rule_on(const ComputedStep& step) {
+SpikeDecision SpikeWatch::decide(const ComputedStep& step) {
   if (step.result.skip == Skip::no_targets) return {};
   const Verdict verdict = investigator_.judge(step);
   const bool finite = step.result.skip == Skip::none;
   const bool spike = verdict.spiked() || (!finite && !is_routine_overflow(step.result, run_));
-  Ruling ruling;
+  SpikeDecision decision;
   if (spike || !finite) {
     const Evidence evidence = investigator_.gather(step, verdict, spike);
     const Diagnosis diagnosis = diagnose(evidence);
     if (spike) {
-      ruling = rule_on_spike(step, diagnosis);
-      report(evidence, diagnosis, ruling);
+      decision = decide_on_spike(step, diagnosis);
+      report(evidence, diagnosis, decision);
       investigator_.history().add_spike(step.number, name_of(diagnosis.cause));
     }
-    if (!finite) ruling.overflow = evidence_details(evidence, diagnosis);
+    if (!finite) decision.overflow = evidence_details(evidence, diagnosis);
   }
   investigator_.remember(step, verdict);
-  return ruling;
+  return decision;
 }
 
-Ruling SpikeWatch::rule_on_spike(const ComputedStep& step, const Diagnosis& diagnosis) const {
+SpikeDecision SpikeWatch::decide_on_spike(const ComputedStep& step,
+                                          const Diagnosis& diagnosis) const {
   const MonitorOptions& options = run_.config.monitor;
-  Ruling ruling{.spike = true, .action = options.on_spike};
+  SpikeDecision decision{.spike = true, .action = options.on_spike};
   std::string why = "monitor.on_spike is stop";
-  if (ruling.action == SpikeAction::rollback && std::ssize(rollbacks_) >= options.max_rollbacks) {
-    ruling.action = SpikeAction::stop;
+  if (decision.action == SpikeAction::rollback && std::ssize(rollbacks_) >= options.max_rollbacks) {
+    decision.action = SpikeAction::stop;
     why =
         fmt::format("{} rollback(s) are all that monitor.max_rollbacks allows", rollbacks_.size());
   }
-  ruling.stop_text = fmt::format(
+  decision.stop_text = fmt::format(
       "step {} spiked (likeliest cause: {}), and {}. The run is saved without that step's update, "
       "and the same command goes on after it",
       step.number, name_of(diagnosis.cause), why);
@@ -98,14 +99,14 @@ Ruling SpikeWatch::rule_on_spike(const ComputedStep& step, const Diagnosis& diag
   const StepBatch& batch = step.loaded.batch;
   const int64_t began = std::max(diagnosis.trouble_began, first_step_ + 1);
   const int64_t first_row = investigator_.history().first_row_from(began).value_or(batch.first_row);
-  ruling.rollback = {step.number, began - 1, {first_row, batch.end_row - 1}};
-  return ruling;
+  decision.rollback = {step.number, began - 1, {first_row, batch.end_row - 1}};
+  return decision;
 }
 
 void SpikeWatch::report(const Evidence& evidence, const Diagnosis& diagnosis,
-                        const Ruling& ruling) {
+                        const SpikeDecision& decision) {
   const int64_t step = evidence.figures.step;
-  const auto action = static_cast<size_t>(ruling.action);
+  const auto action = static_cast<size_t>(decision.action);
   run_.folder.event(step, "spike",
                     joined({{"action", std::string(kActionNames.at(action))}},
                            evidence_details(evidence, diagnosis)));
@@ -116,7 +117,7 @@ void SpikeWatch::report(const Evidence& evidence, const Diagnosis& diagnosis,
   const auto& episode = evidence.episode;
   if (episode && episode->cause == name_of(diagnosis.cause) && diagnosis.suspects.empty()) return;
   for (size_t line = 1; line < lines.size(); ++line) run_.console.say("  " + lines[line]);
-  const std::string undone = ruling.action == SpikeAction::rollback
+  const std::string undone = decision.action == SpikeAction::rollback
                                  ? fmt::format(" --before-rollback {}", rollbacks_.size() + 1)
                                  : "";
   run_.console.say(fmt::format("  for more: lockstep replay {} --step {}{}",

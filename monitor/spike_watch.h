@@ -12,10 +12,10 @@
 namespace lockstep {
 
 // What is to become of a step. The same on every rank.
-struct Ruling {
+struct SpikeDecision {
   bool spike = false;
   SpikeAction action = SpikeAction::log;
-  Details overflow;       // the evidence on a step that is not finite
+  JsonFields overflow;    // the evidence on a step that is not finite
   std::string stop_text;  // why the run is to stop
   Rollback rollback;      // where it is to go back to, at the latest
 
@@ -33,15 +33,15 @@ class SpikeWatch {
   void begin();
 
   // Collective, before the step's update.
-  Ruling rule_on(const ComputedStep& step);
+  SpikeDecision decide(const ComputedStep& step);
   // Collective, with no save under way. The folder then resumes as the rollback wants.
   void roll_back(Rollback rollback);
 
   void add_to(Progress& progress) const;
 
  private:
-  Ruling rule_on_spike(const ComputedStep& step, const Diagnosis& diagnosis) const;
-  void report(const Evidence& evidence, const Diagnosis& diagnosis, const Ruling& ruling);
+  SpikeDecision decide_on_spike(const ComputedStep& step, const Diagnosis& diagnosis) const;
+  void report(const Evidence& evidence, const Diagnosis& diagnosis, const SpikeDecision& decision);
   int64_t clear_the_way(const Rollback& rollback) const;
 
   RunContext& run_;

@@ -39,7 +39,7 @@ void StepMeter::begin(int64_t step) {
   traced_ = std::ranges::count(run_.config.monitor.trace_steps, step) > 0;
   if (traced_) {
     // A GPU is still at the last step's update.
-    trainer_.settle();
+    trainer_.synchronize();
     timeline_.take();
   }
   timeline_.set_detail(traced_ ? Timeline::Detail::everything : Timeline::Detail::phases);
@@ -50,7 +50,7 @@ void StepMeter::begin(int64_t step) {
 void StepMeter::data_arrived() { data_arrived_ = timeline_now(); }
 
 StepMetrics StepMeter::end(const ComputedStep& step, bool spike) {
-  if (traced_) trainer_.settle();
+  if (traced_) trainer_.synchronize();
   const double ended = timeline_now();
   timeline_.set_detail(Timeline::Detail::off);
   std::vector<Span> spans = timeline_.take();
@@ -119,14 +119,14 @@ StepMeter::Sent StepMeter::sent_since(const Sent& before) const {
   return sent;
 }
 
-Details StepMeter::heaviest_traffic() const {
+JsonFields StepMeter::heaviest_traffic() const {
   Sent most;
   int64_t between_nodes = 0;
   for (const Sent& sent : gather_each(most_sent_, run_.world)) {
     if (sent.total.bytes > most.total.bytes) most = sent;
     between_nodes = std::max(between_nodes, sent.total.between_nodes);
   }
-  Details by_axis;
+  JsonFields by_axis;
   for (size_t axis = 0; axis < kAxisCount; ++axis) {
     by_axis.emplace_back(kAxisNames.at(axis), most.by_axis.at(axis));
   }

@@ -23,7 +23,7 @@ class StepMeter {
   StepMetrics end(const ComputedStep& step, bool spike);
 
   // Collective, for the summary: the most that a rank has sent in a step.
-  Details heaviest_traffic() const;
+  JsonFields heaviest_traffic() const;
 
  private:
   struct Sent {

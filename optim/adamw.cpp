@@ -26,7 +26,7 @@ AdamWStep constants_of(const OptimOptions& options, int64_t update, double lr,
 AdamW::AdamW(const OptimOptions& options, const ShardedState& state, const RateFactor& rate_factor)
     : options_(options) {
   Allocator& allocator = state.backend().allocator();
-  for (const ShardedGroup& group : state.groups()) {
+  for (const ShardedParameter& group : state.groups()) {
     Moments& moments = moments_.emplace_back();
     std::vector<Run>& runs = runs_.emplace_back();
     if (!group.is_trained()) continue;

@@ -56,9 +56,9 @@ class MeteredCommunicator final : public Communicator {
     count_collective(2 * values.bytes() / size());
     return timed(inner_.all_reduce(values, ready));
   }
-  TransferPtr exchange(const std::vector<Parcel>& sends, const std::vector<Parcel>& receives,
+  TransferPtr exchange(const std::vector<P2POp>& sends, const std::vector<P2POp>& receives,
                        const EventPtr& ready) override {
-    for (const Parcel& parcel : sends) count(parcel.peer, parcel.values.bytes());
+    for (const P2POp& op : sends) count(op.peer, op.values.bytes());
     return timed(inner_.exchange(sends, receives, ready));
   }
   void progress() override { inner_.progress(); }

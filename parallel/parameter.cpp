@@ -5,7 +5,7 @@
 
 namespace lockstep {
 
-Box split_box(int axis, int64_t extent, int64_t granule, TensorPart part) {
+TensorSlice split_slice(int axis, int64_t extent, int64_t granule, TensorPart part) {
   if (part.size == 1) return {};
   const int64_t granules = extent / granule;
   require(

@@ -19,7 +19,7 @@ struct TensorPart {
 
 // The indices [first, first + count) along one axis of a parameter. By default, all of it, which
 // every rank of the tensor group then holds.
-struct Box {
+struct TensorSlice {
   int axis = 0;
   int64_t first = 0;
   int64_t count = 0;  // 0 for the whole parameter
@@ -28,7 +28,7 @@ struct Box {
 
 // This rank's share of an axis that may be cut at multiples of `granule`. Shares differ by at most
 // one granule. With fewer granules than ranks, neighbours hold the same one.
-Box split_box(int axis, int64_t extent, int64_t granule, TensorPart part);
+TensorSlice split_slice(int axis, int64_t extent, int64_t granule, TensorPart part);
 
 // The one record of a parameter. Files know it by this name and shape, however it lies in memory.
 struct Parameter {
@@ -37,7 +37,7 @@ struct Parameter {
   int64_t offset = 0;  // in its group's flat buffer
   bool decays = false;
   Initial initial = Initial::normal;
-  Box box;  // what this rank's flat buffer has of it
+  TensorSlice slice;  // what this rank's flat buffer has of it
 
   int64_t whole_size() const {
     int64_t count = 1;
@@ -46,17 +46,17 @@ struct Parameter {
   }
   // Of the box.
   int64_t size() const {
-    return box.count == 0 ? whole_size() : whole_size() / shape[box.axis] * box.count;
+    return slice.count == 0 ? whole_size() : whole_size() / shape[slice.axis] * slice.count;
   }
   std::vector<int64_t> held_shape() const {
     std::vector<int64_t> held = shape;
-    if (box.count != 0) held[box.axis] = box.count;
+    if (slice.count != 0) held[slice.axis] = slice.count;
     return held;
   }
 };
 
 // Parameters that lie back to back in one flat buffer, and are sharded and gathered together.
-struct ParameterGroup {
+struct FlatParameter {
   std::string name;
   std::vector<Parameter> parameters;
   bool frozen = false;  // weights only: no gradient, masters or moments
@@ -68,7 +68,7 @@ struct ParameterGroup {
 
 // A run of one parameter's elements that this rank holds. Initialisation, import, hashing and
 // checkpoints see the state only as pieces, so none of them knows the layout.
-struct Piece {
+struct ParameterShard {
   const Parameter* parameter = nullptr;
   int64_t first = 0;  // in the row-major order of the parameter's box
   Tensor values;      // fp32 [1, count], in either place
@@ -85,21 +85,22 @@ struct ElementRun {
 // is one run, unless the box has only some of the columns.
 template <typename Use>
 void for_each_run(const Parameter& parameter, int64_t first, int64_t count, const Use& use) {
-  const Box& box = parameter.box;
+  const TensorSlice& slice = parameter.slice;
   if (parameter.size() == parameter.whole_size()) {
     if (count > 0) use(ElementRun{first, 0, count});
     return;
   }
   int64_t inner = 1;
-  for (size_t axis = box.axis + 1; axis < parameter.shape.size(); ++axis) {
+  for (size_t axis = slice.axis + 1; axis < parameter.shape.size(); ++axis) {
     inner *= parameter.shape[axis];
   }
-  const int64_t length = box.count * inner;
+  const int64_t length = slice.count * inner;
   for (int64_t done = 0; done < count;) {
     const int64_t outer = (first + done) / length;
     const int64_t within = (first + done) % length;
     const int64_t taken = std::min(length - within, count - done);
-    use(ElementRun{(outer * parameter.shape[box.axis] + box.first) * inner + within, done, taken});
+    use(ElementRun{(outer * parameter.shape[slice.axis] + slice.first) * inner + within, done,
+                   taken});
     done += taken;
   }
 }

@@ -38,7 +38,7 @@ class CountingCommunicator final : public Communicator {
     take(1, row * (near_ - 1), row * far_);
     return transfer_until(device_, ready, {outgoing, incoming});
   }
-  TransferPtr exchange(const std::vector<Parcel>& sends, const std::vector<Parcel>& receives,
+  TransferPtr exchange(const std::vector<P2POp>& sends, const std::vector<P2POp>& receives,
                        const EventPtr& ready) override {
     double near_bytes = 0;
     double far_bytes = 0;

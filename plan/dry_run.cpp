@@ -65,10 +65,10 @@ class Rehearsal {
   }
 
   int64_t checkpoint_bytes() const {
-    const StatePieces pieces = trainer_.pieces(Extent::unique);
+    const StateShards pieces = trainer_.shards(ShardExtent::unique);
     int64_t bytes = 0;
     for (const auto* list : {&pieces.masters, &pieces.first_moments, &pieces.second_moments}) {
-      for (const Piece& piece : *list) bytes += piece.values.bytes();
+      for (const ParameterShard& piece : *list) bytes += piece.values.bytes();
     }
     return bytes;
   }
@@ -76,7 +76,7 @@ class Rehearsal {
  private:
   MemoryParts memory() const {
     MemoryParts parts{trainer_.memory()};
-    for (const ShardedGroup& group : trainer_.model().state().groups()) {
+    for (const ShardedParameter& group : trainer_.model().state().groups()) {
       parts.weights += group.weights.bytes();
       parts.gradients += group.gradients.bytes();
     }

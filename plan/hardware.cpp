@@ -38,10 +38,10 @@ Hardware assumed_cpu() {
           .host_memory_rate = 10e9};
 }
 
-double step_seconds(const Work& work, double idle_share) {
+double step_seconds(const Work& work, double bubble_fraction) {
   // Overlap is never whole: the first gather and the last reduction have nothing to hide behind.
   constexpr double kExposedShare = 0.2;
-  const double busy = (work.kernel_seconds + work.tensor_seconds) / (1 - idle_share);
+  const double busy = (work.kernel_seconds + work.tensor_seconds) / (1 - bubble_fraction);
   const auto [shorter, longer] = std::minmax(busy, work.overlap_seconds);
   return longer + kExposedShare * shorter + work.offload_seconds;
 }

@@ -44,7 +44,7 @@ struct Work {
   double offload_bytes = 0;
 };
 
-// `idle_share` is the pipeline's.
-double step_seconds(const Work& work, double idle_share);
+// `bubble_fraction` is the pipeline's.
+double step_seconds(const Work& work, double bubble_fraction);
 
 }  // namespace lockstep

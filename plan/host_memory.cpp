@@ -120,7 +120,7 @@ bool has_room_for_copy(int64_t planned, int64_t copy, World& world, const fs::pa
     const int64_t margin = std::min(copies, pool.bytes / 10);
     fits = fits && still_to_come + copies + margin <= std::min(pool.available, pool.bytes - held);
   }
-  return first_word(world, fits ? "" : "no").empty();
+  return first_error(world, fits ? "" : "no").empty();
 }
 
 }  // namespace lockstep

@@ -49,9 +49,10 @@ Plan count_stages(const Config& config, const MeshLayout& layout, const Cluster&
       count_busiest_sender(plan, rank, plan.stages.back());
     }
   }
-  plan.idle_share = idle_share(pipeline_shape(config.parallel), rounds_of(config, plan.layout));
+  plan.bubble_fraction =
+      bubble_fraction(pipeline_shape(config.parallel), rounds_of(config, plan.layout));
   for (const RankCount& stage : plan.stages) {
-    plan.seconds = std::max(plan.seconds, step_seconds(stage.work, plan.idle_share));
+    plan.seconds = std::max(plan.seconds, step_seconds(stage.work, plan.bubble_fraction));
   }
   return plan;
 }

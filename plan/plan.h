@@ -21,7 +21,7 @@ struct Plan {
   MeshLayout layout;
   DType precision = DType::fp32;
   std::vector<RankCount> stages;  // one rank of each place in the pipeline
-  double idle_share = 0;
+  double bubble_fraction = 0;
   double seconds = 0;  // a step on the assumed hardware
 
   // The one with the highest peak.

@@ -157,7 +157,7 @@ void add_work(Page& page, const Plan& plan, const PlanFigures& figures) {
       "tokens a second",
       format_count(std::llround(static_cast<double>(figures.tokens_per_step) / plan.seconds)));
   if (plan.layout.pipeline > 1) {
-    page.line("the pipeline idles", fmt::format("{:.1f}%", 100 * plan.idle_share));
+    page.line("the pipeline idles", fmt::format("{:.1f}%", 100 * plan.bubble_fraction));
   }
 }
 
@@ -216,7 +216,7 @@ std::string plan_as_json(const Plan& plan, const std::optional<Choice>& choice) 
                       {"bytes_out_of_node", figures.out_of_node},
                       {"bytes_sent_by_axis", by_axis},
                       {"offload_traffic_bytes", figures.offload_traffic},
-                      {"idle_share", plan.idle_share},
+                      {"idle_share", plan.bubble_fraction},
                       {"kv_cache_bytes_per_token", figures.kv_cache_per_token},
                       {"pinned_host_bytes", memory.host_peak},
                       {"checkpoint_host_bytes", figures.checkpoint_copy},

@@ -46,7 +46,7 @@ int64_t require_fit(const Config& config, const Placement& placement, World& wor
                            format_bytes(memory.peak), placement.backend->device().name(),
                            format_bytes(there));
   }
-  shortage = first_word(world, shortage);
+  shortage = first_error(world, shortage);
   if (shortage.empty()) return on_gpu ? memory.host_peak : memory.peak;
   refuse(
       "this run cannot fit: {}. These need less: {}. `lockstep plan CONFIG --ranks N --memory "

@@ -5,7 +5,7 @@
 
 namespace lockstep {
 
-JsonText json_value(const Detail& value) {
+JsonText json_value(const JsonValue& value) {
   return std::visit(
       []<typename T>(const T& held) -> JsonText {
         if constexpr (std::is_same_v<T, JsonText>) {
@@ -18,7 +18,7 @@ JsonText json_value(const Detail& value) {
       value);
 }
 
-JsonText json_object(const Details& fields) {
+JsonText json_object(const JsonFields& fields) {
   std::string text = "{";
   for (const auto& [name, value] : fields) {
     if (text.size() > 1) text += ", ";

@@ -15,13 +15,13 @@ struct JsonText {
   std::string text;
 };
 
-using Detail = std::variant<bool, int64_t, double, std::string, JsonText>;
+using JsonValue = std::variant<bool, int64_t, double, std::string, JsonText>;
 // Fields of a JSON object, in order: {{"loss_scale", 1024.0}, {"reason", "overflow"}}.
-using Details = std::vector<std::pair<std::string, Detail>>;
+using JsonFields = std::vector<std::pair<std::string, JsonValue>>;
 
 // Doubles round-trip, and are null if not finite. Bytes that are not UTF-8 become U+FFFD.
-JsonText json_value(const Detail& value);
-JsonText json_object(const Details& fields);
+JsonText json_value(const JsonValue& value);
+JsonText json_object(const JsonFields& fields);
 
 template <typename Range, typename ToDetail = std::identity>
 JsonText json_array(const Range& items, ToDetail to_detail = {}) {
@@ -32,7 +32,7 @@ JsonText json_array(const Range& items, ToDetail to_detail = {}) {
   return {'[' + text + ']'};
 }
 
-inline Details joined(Details first, const Details& more) {
+inline JsonFields joined(JsonFields first, const JsonFields& more) {
   first.insert(first.end(), more.begin(), more.end());
   return first;
 }

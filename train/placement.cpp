@@ -24,13 +24,13 @@ std::optional<Gpu> wanted_gpu(DeviceKind kind, World& world) {
   Gpu gpu = choose_gpu(world);
   if (gpu.problem.empty()) return gpu;
   if (kind == DeviceKind::cuda) refuse("run.device is cuda, but {}", gpu.problem);
-  if (first_word(world, gpu_is_present(gpu) ? "present" : "").empty()) return std::nullopt;
+  if (first_error(world, gpu_is_present(gpu) ? "present" : "").empty()) return std::nullopt;
   refuse("a GPU is present but cannot be used: {}. To compute on the CPU, set run.device to cpu",
          gpu.problem);
 }
 
 DType best_precision(const Kernels& kernels, World& world) {
-  const bool everywhere = first_word(world, kernels.is_native(DType::bf16) ? "" : "no").empty();
+  const bool everywhere = first_error(world, kernels.is_native(DType::bf16) ? "" : "no").empty();
   return everywhere ? DType::bf16 : DType::fp32;
 }
 

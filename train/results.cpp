@@ -32,7 +32,7 @@ Summary summarise(const Trainer& trainer, Device& device, World& world) {
     return std::ranges::max(ranks, {}, part).*part;
   };
   return {.steps = trainer.counters().step,
-          .weights_hash = weights_hash(trainer.pieces(Extent::unique).masters, device, world),
+          .weights_hash = weights_hash(trainer.shards(ShardExtent::unique).masters, device, world),
           .state_bytes = largest(&MemoryUse::state),
           .peak_bytes = largest(&MemoryUse::peak),
           .more = {{"activation_bytes", largest(&MemoryUse::activations)},

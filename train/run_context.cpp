@@ -78,17 +78,17 @@ void announce(RunContext& run, int64_t last_step) {
                   : "this device's peak is unknown; set run.peak_tflops to see MFU");
 }
 
-Details launch_details(const RunContext& run) {
-  Details details = {{"parameters", parameter_count(run.config.model.shape)},
-                     {"trained_parameters", trained_parameter_count(run.config.model)},
-                     {"precision", std::string(name_of(run.placement.precision))},
-                     {"device", run.device().name()},
-                     {"ranks", int64_t{run.world.size()}},
-                     {"layout", describe(run.placement.mesh->layout())},
-                     {"micro_batch", run.config.train.micro_batch},
-                     {"zero_stage", run.config.parallel.zero_stage},
-                     {"attention", run.kernels.attention()},
-                     {"peak_flops_per_rank", run.peak.flops_per_second}};
+JsonFields launch_details(const RunContext& run) {
+  JsonFields details = {{"parameters", parameter_count(run.config.model.shape)},
+                        {"trained_parameters", trained_parameter_count(run.config.model)},
+                        {"precision", std::string(name_of(run.placement.precision))},
+                        {"device", run.device().name()},
+                        {"ranks", int64_t{run.world.size()}},
+                        {"layout", describe(run.placement.mesh->layout())},
+                        {"micro_batch", run.config.train.micro_batch},
+                        {"zero_stage", run.config.parallel.zero_stage},
+                        {"attention", run.kernels.attention()},
+                        {"peak_flops_per_rank", run.peak.flops_per_second}};
   if (run.world.is_root() && run.device().is_host() && !run.config.run.peak_tflops) {
     const PeakRate measured = run.placement.backend->kernels().peak_rate(run.placement.precision);
     details.emplace_back("matmul_flops_per_rank", measured.flops_per_second);
@@ -96,18 +96,18 @@ Details launch_details(const RunContext& run) {
   return details;
 }
 
-Requests confer(RunContext& run, const Requests& mine) {
+Requests sync_stop_request(RunContext& run, const Requests& mine) {
   // Usually every rank has nothing to say, and one exchange shows that.
   std::string warning = std::exchange(*run.placement.warning, {});
   const std::string save = mine.save ? "save" : "";
-  if (first_word(run.world, mine.stop + mine.moved_to + save + warning).empty()) return {};
+  if (first_error(run.world, mine.stop + mine.moved_to + save + warning).empty()) return {};
   if (!warning.empty()) {
     warning = fmt::format("rank {} on {}: {}", run.world.rank(), host_name(), warning);
   }
-  warning = first_word(run.world, warning);
+  warning = first_error(run.world, warning);
   if (!warning.empty()) run.console.say(warning);
-  return {first_word(run.world, mine.stop), first_word(run.world, mine.moved_to),
-          !first_word(run.world, save).empty()};
+  return {first_error(run.world, mine.stop), first_error(run.world, mine.moved_to),
+          !first_error(run.world, save).empty()};
 }
 
 }  // namespace lockstep

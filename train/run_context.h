@@ -31,7 +31,7 @@ struct RunContext {
 void announce(RunContext& run, int64_t last_step);
 
 // What the summary says of the launch that finishes the run.
-Details launch_details(const RunContext& run);
+JsonFields launch_details(const RunContext& run);
 
 // What should follow a step.
 struct Requests {
@@ -43,6 +43,6 @@ struct Requests {
 // Collective: what the hosts tell each other after every step. Returns each request of the first
 // rank that makes it, and shows any rank's warning, since one that falls back to slower kernels
 // slows them all.
-Requests confer(RunContext& run, const Requests& mine);
+Requests sync_stop_request(RunContext& run, const Requests& mine);
 
 }  // namespace lockstep

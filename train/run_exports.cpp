@@ -31,7 +31,7 @@ std::string damage_to_exports(const RunContext& run, int64_t step) {
 }  // namespace
 
 void write_exports(RunContext& run, int64_t step) {
-  together(run.world, [&] {
+  run_collectively(run.world, [&] {
     if (!run.world.is_root()) return;
     run.folder.require_held();
     for (const std::filesystem::path& name : export_names(run.config.model)) {

@@ -16,11 +16,11 @@ using Json = nlohmann::json;
 constexpr int64_t kAnySize = std::numeric_limits<int64_t>::max();
 constexpr const char* kInitialValidation = "kept/initial_validation.json";
 
-std::string object_line(Details fields, const Details& more) {
+std::string object_line(JsonFields fields, const JsonFields& more) {
   return json_object(joined(std::move(fields), more)).text + '\n';
 }
 
-std::vector<std::pair<std::string, double>> scalars_of(const Details& fields,
+std::vector<std::pair<std::string, double>> scalars_of(const JsonFields& fields,
                                                        const StepMetrics& metrics) {
   std::vector<std::pair<std::string, double>> scalars;
   for (const auto& [name, value] : fields) {
@@ -112,16 +112,16 @@ void abandon(const fs::path& log, const LogCut& cut, const fs::path& abandoned) 
   rename_durably(longer.path(), abandoned);
 }
 
-Details fields_of(const StepMetrics& metrics) {
-  Details fields = {{"step", metrics.step},
-                    {"loss", metrics.loss},
-                    {"grad_norm", metrics.grad_norm},
-                    {"lr", metrics.lr},
-                    {"tokens", metrics.tokens},
-                    {"tokens_per_s", metrics.tokens_per_s},
-                    {"mfu", metrics.mfu},
-                    {"loss_scale", metrics.loss_scale},
-                    {"skipped", metrics.skipped}};
+JsonFields fields_of(const StepMetrics& metrics) {
+  JsonFields fields = {{"step", metrics.step},
+                       {"loss", metrics.loss},
+                       {"grad_norm", metrics.grad_norm},
+                       {"lr", metrics.lr},
+                       {"tokens", metrics.tokens},
+                       {"tokens_per_s", metrics.tokens_per_s},
+                       {"mfu", metrics.mfu},
+                       {"loss_scale", metrics.loss_scale},
+                       {"skipped", metrics.skipped}};
   if (metrics.valid_loss) {
     const auto& sources = metrics.valid_loss_by_source;
     fields.emplace_back("valid_loss", *metrics.valid_loss);
@@ -164,12 +164,12 @@ void RunFolder::naming_errors(const std::function<void()>& work) const {
 
 void RunFolder::record(const StepMetrics& metrics) {
   if (!writes_) return;
-  const Details fields = fields_of(metrics);
+  const JsonFields fields = fields_of(metrics);
   metrics_.value().write(object_line(fields, {}));
   if (tensorboard_) tensorboard_->scalars(metrics.step, scalars_of(fields, metrics));
 }
 
-void RunFolder::event(int64_t step, std::string_view kind, const Details& details) {
+void RunFolder::event(int64_t step, std::string_view kind, const JsonFields& details) {
   if (!writes_) return;
   const std::string line = object_line({{"step", step}, {"kind", std::string(kind)}}, details);
   // The listener hears of it even if the disk is full.

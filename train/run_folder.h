@@ -31,7 +31,7 @@ struct StepMetrics {
   double seconds = 0;
   std::optional<double> valid_loss;
   std::map<std::string, double> valid_loss_by_source;
-  Details more;
+  JsonFields more;
 };
 
 // As in metrics.jsonl, with the line's end.
@@ -42,7 +42,7 @@ struct Summary {
   std::string weights_hash;
   int64_t state_bytes = 0;
   int64_t peak_bytes = 0;
-  Details more;
+  JsonFields more;
 };
 
 // The folder of a run, held by this job alone. Every rank may call every method; only the root's
@@ -69,7 +69,7 @@ class RunFolder {
 
   // Call it before the step is saved.
   void record(const StepMetrics& metrics);
-  void event(int64_t step, std::string_view kind, const Details& details = {});
+  void event(int64_t step, std::string_view kind, const JsonFields& details = {});
   // `listener` gets the line of each event from now on, on the root.
   void on_event(std::function<void(std::string)> listener) { listener_ = std::move(listener); }
   // Marks the run as finished, so it comes after the last checkpoint and model/.

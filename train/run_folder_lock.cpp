@@ -93,7 +93,7 @@ RunFolderLock::RunFolderLock(const fs::path& folder, World& world) : name_(folde
     lock(*file_, F_RDLCK);
     return drawn;
   });
-  together(world, [&] {
+  run_collectively(world, [&] {
     if (world.is_root()) return;
     if (appears(path)) {
       open(path);

@@ -11,7 +11,7 @@ namespace lockstep {
 // Collective. Refuses ranks that have read different things under one name.
 inline void require_same_on_all_ranks(std::string_view name, std::string_view hash, World& world) {
   const std::string roots = world.from_root(hash);
-  together(world, [&] {
+  run_collectively(world, [&] {
     if (hash == roots) return;
     refuse("{} reads differently on rank {} ({}) and on rank 0; every node needs the same files",
            name, world.rank(), host_name());

@@ -84,7 +84,7 @@ void require_same_files(std::string_view what, const NamedFiles& files, World& w
   if (std::ranges::count(copies, copies.front()) == std::ssize(copies)) return;
   const auto reader = std::ranges::find(copies, copies[world.rank()]) - copies.begin();
   Facts sums;
-  together(world, [&] {
+  run_collectively(world, [&] {
     for (const auto& [name, path] : files) {
       if (reader != world.rank() || !fs::exists(path)) continue;
       sums["the checksum of " + name] = checksum_of_file(path);
@@ -139,7 +139,7 @@ void require_same_model(std::string_view key, const fs::path& path, World& world
     return checkpoints.front() == path ? "" : checkpoints.front().lexically_relative(path);
   });
   NamedFiles files;
-  together(world, [&] {
+  run_collectively(world, [&] {
     const fs::path part = is_hugging_face_folder(path) ? "" : inner;
     const fs::path folder = part.empty() ? path : path / part;
     add_model_files(folder, part, files);

@@ -20,10 +20,10 @@ constexpr int64_t kPaddedTokenMultiple = 64;
 
 Var sit_out(Tape& /*tape*/, const Var& x) { return x; }
 
-std::vector<ParameterGroup> groups_for(const ModelOptions& model, const Mesh& mesh,
-                                       ShardedModel::Use use) {
-  std::vector<ParameterGroup> groups = parameter_groups(model, mesh.tensor_part());
-  for (ParameterGroup& group : groups) group.frozen |= use == ShardedModel::Use::frozen;
+std::vector<FlatParameter> groups_for(const ModelOptions& model, const Mesh& mesh,
+                                      ShardedModel::Use use) {
+  std::vector<FlatParameter> groups = parameter_groups(model, mesh.tensor_part());
+  for (FlatParameter& group : groups) group.frozen |= use == ShardedModel::Use::frozen;
   return groups;
 }
 
@@ -39,7 +39,7 @@ struct Round {
 class ShardedModel::Parts {
  public:
   Parts(const Config& run_config, const ModelOptions& options, const Placement& placement,
-        std::vector<ParameterGroup> groups)
+        std::vector<FlatParameter> groups)
       : config(run_config),
         mesh(*placement.mesh),
         backend(*placement.backend),
@@ -49,20 +49,20 @@ class ShardedModel::Parts {
             mesh.tensor().size())),
         chain(decoder_units(options)),
         chunks(chunks_of_rank(config, options, mesh.pipeline().rank())),
-        holdings(holdings_of(chain, chunks, groups.size())),
-        state(std::move(groups), placement.precision, config.parallel, backend, mesh, holdings),
+        ownerships(stage_ownership(chain, chunks, groups.size())),
+        state(std::move(groups), placement.precision, config.parallel, backend, mesh, ownerships),
         decoder(options, config.data.seq_len, state),
         units(chain, chunks, state, config.train.reproducible) {}
 
   // `unit_bins`, if any, takes the squares of each unit's output.
-  void run(const Feed& feed, bool with_backward, const View& unit_bins = {}) {
+  void run(const MicroBatchIterator& feed, bool with_backward, const View& unit_bins = {}) {
     const int64_t ranks = mesh.data_size();
     const std::vector<Instruction> instructions =
         schedule_step(pipeline_shape(config.parallel), mesh.pipeline().rank(),
                       ceil_div(feed.micro_batches, ranks), with_backward);
     units.expect(instructions);
     const int64_t own_rounds = ceil_div(feed.micro_batches - mesh.data_rank(), ranks);
-    StageMail mail(mesh.pipeline(), backend.device(), own_rounds);
+    P2PCommunicator mail(mesh.pipeline(), backend.device(), own_rounds);
 
     std::map<int64_t, Round> rounds;
     const auto round_at = [&](int64_t number) -> Round& {
@@ -101,7 +101,7 @@ class ShardedModel::Parts {
   int64_t capacity;
   std::vector<Unit> chain;
   std::vector<UnitRange> chunks;
-  std::vector<Holding> holdings;
+  std::vector<StageOwnership> ownerships;
   ShardedState state;
   Decoder decoder;
   ShardedUnits units;
@@ -164,7 +164,7 @@ ShardedState& ShardedModel::state() const { return parts_->state; }
 const std::vector<Unit>& ShardedModel::units() const { return parts_->chain; }
 
 void ShardedModel::fill_frozen(WeightSource& source) {
-  parts_->state.fill_frozen(std::bind_front(read_box, std::ref(source)));
+  parts_->state.fill_frozen(std::bind_front(read_slice, std::ref(source)));
 }
 
 int64_t ShardedModel::token_capacity() const { return parts_->capacity; }
@@ -180,16 +180,16 @@ bool ShardedModel::reports_losses() const {
   return holds_head() && parts_->mesh.tensor().rank() == 0;
 }
 
-void ShardedModel::differentiate(const Feed& feed) {
+void ShardedModel::forward_backward(const MicroBatchIterator& feed) {
   parts_->units.begin_gradient(feed.micro_batches);
   parts_->run(feed, true);
   const ProfileRange range(parts_->backend.device(), "gradient sums", Phase::backward);
   parts_->units.end_gradient();
 }
 
-void ShardedModel::evaluate(const Feed& feed) { parts_->run(feed, false); }
+void ShardedModel::evaluate(const MicroBatchIterator& feed) { parts_->run(feed, false); }
 
-std::vector<double> ShardedModel::output_squares(const Feed& feed) {
+std::vector<double> ShardedModel::output_squares(const MicroBatchIterator& feed) {
   const Tensor bins =
       parts_->backend.allocator().zeros(DType::int64, std::ssize(units()), kExactSumBins);
   parts_->run(feed, false, bins);
@@ -220,6 +220,6 @@ Tensor ShardedModel::sum_over_ranks(const Tensor& values) {
   return totals;
 }
 
-GradientFigures ShardedModel::gradient_figures() const { return parts_->units.gradient_figures(); }
+GradientMetrics ShardedModel::gradient_metrics() const { return parts_->units.gradient_metrics(); }
 
 }  // namespace lockstep

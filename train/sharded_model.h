@@ -17,7 +17,7 @@ namespace lockstep {
 
 // A batch, as a model takes it. Round r is this rank's r-th micro-batch. Ranks with the same data
 // rank feed the same ones. Under a pipeline several rounds are under way at once.
-struct Feed {
+struct MicroBatchIterator {
   int64_t micro_batches = 0;  // of the whole step, on all ranks
   // Called once for each round, in order, before its first op. The inputs must stay where they are
   // until `end`, and have ShardedModel::padded_tokens() tokens.
@@ -56,11 +56,11 @@ class ShardedModel {
 
   // These two only give the device work; the host does not wait.
   // Leaves the sum of the micro-batches' gradients in the state.
-  void differentiate(const Feed& feed);
-  void evaluate(const Feed& feed);
+  void forward_backward(const MicroBatchIterator& feed);
+  void evaluate(const MicroBatchIterator& feed);
   // Evaluates, and waits. By unit: the sum of the squares of its output, NaN if one is not finite.
   // The head has no output, and gets 0.
-  std::vector<double> output_squares(const Feed& feed);
+  std::vector<double> output_squares(const MicroBatchIterator& feed);
 
   // A frozen model's head stays readable from here to release_head(), so that another model's step
   // can use the Weight that this model's last run handed to its head function. It must not run
@@ -70,8 +70,8 @@ class ShardedModel {
 
   // The sum over all ranks of int64 values on the device, in host memory. The step's one wait.
   Tensor sum_over_ranks(const Tensor& values);
-  // Of the last differentiate(). After sum_over_ranks() this needs no wait of its own.
-  GradientFigures gradient_figures() const;
+  // Of the last forward_backward(). After sum_over_ranks() this needs no wait of its own.
+  GradientMetrics gradient_metrics() const;
 
  private:
   class Parts;

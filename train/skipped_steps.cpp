@@ -13,7 +13,7 @@ std::string what_overflowed(const StepResult& result) {
 
 }  // namespace
 
-void report_skip(const StepResult& result, const Counters& counters, const Details& evidence,
+void report_skip(const StepResult& result, const Counters& counters, const JsonFields& evidence,
                  RunContext& run) {
   const int64_t step = counters.step;
   if (result.skip == Skip::none) return;

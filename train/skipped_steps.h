@@ -10,7 +10,7 @@
 namespace lockstep {
 
 // `evidence` goes into the event of a step that is not finite.
-void report_skip(const StepResult& result, const Counters& counters, const Details& evidence,
+void report_skip(const StepResult& result, const Counters& counters, const JsonFields& evidence,
                  RunContext& run);
 
 // Why the run must end, once train.max_skipped_steps in a row were not finite.

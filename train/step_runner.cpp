@@ -11,14 +11,15 @@
 namespace lockstep {
 
 // The micro-batches that are on the device. It must live until the host has waited.
-class StepRunner::Rounds {
+class StepRunner::MicroBatchCache {
  public:
   // Gives a micro-batch its head.
   using Prepare = std::function<void(int64_t round, const HeadInputs&, DecoderInputs&)>;
 
-  Rounds(const StepBatch& batch, const ShardedModel& model) : batch_(batch), model_(model) {}
+  MicroBatchCache(const StepBatch& batch, const ShardedModel& model)
+      : batch_(batch), model_(model) {}
 
-  Feed feed(Prepare prepare, std::function<void(int64_t round)> conclude = {}) {
+  MicroBatchIterator feed(Prepare prepare, std::function<void(int64_t round)> conclude = {}) {
     const auto begin = [this, prepare = std::move(prepare)](int64_t round) -> const DecoderInputs& {
       const MicroBatch& rows = batch_.micro_batches[round];
       Backend& backend = model_.state().backend();
@@ -50,14 +51,14 @@ StepRunner::StepRunner(const Config& config, const Objective& objective, Sharded
                        ShardedModel* frozen)
     : config_(config), objective_(objective), model_(model), frozen_(frozen) {}
 
-BatchSums StepRunner::differentiate(const StepBatch& batch, int64_t step, float gradient_scale) {
+BatchSums StepRunner::forward_backward(const StepBatch& batch, int64_t step, float gradient_scale) {
   const uint64_t dropout_key = random_bits(named_key(config_.run.seed, "dropout"), step);
   return run(batch, Training{dropout_key, gradient_scale});
 }
 
 BatchSums StepRunner::run(const StepBatch& batch, const std::optional<Training>& training) {
   Backend& backend = model_.state().backend();
-  Rounds rounds(batch, model_);
+  MicroBatchCache rounds(batch, model_);
   std::vector<FrozenOutput> frozen = run_frozen(batch, rounds);
 
   // A row for the loss, and one for each figure.
@@ -94,8 +95,8 @@ BatchSums StepRunner::run(const StepBatch& batch, const std::optional<Training>&
 
   const bool borrows_head = objective_.frozen_model().lends_head;
   if (borrows_head) frozen_->hold_head();
-  const Feed feed = rounds.feed(prepare, conclude);
-  training ? model_.differentiate(feed) : model_.evaluate(feed);
+  const MicroBatchIterator feed = rounds.feed(prepare, conclude);
+  training ? model_.forward_backward(feed) : model_.evaluate(feed);
   if (borrows_head) frozen_->release_head();
 
   const Tensor totals = model_.sum_over_ranks(bins);
@@ -108,7 +109,7 @@ BatchSums StepRunner::run(const StepBatch& batch, const std::optional<Training>&
 }
 
 // All rounds at once, which keeps a pipeline full.
-std::vector<FrozenOutput> StepRunner::run_frozen(const StepBatch& batch, Rounds& rounds) {
+std::vector<FrozenOutput> StepRunner::run_frozen(const StepBatch& batch, MicroBatchCache& rounds) {
   std::vector<FrozenOutput> outputs(batch.micro_batches.size());
   if (frozen_ == nullptr) return outputs;
   frozen_->evaluate(rounds.feed([&](int64_t round, const HeadInputs& head, DecoderInputs& inputs) {
@@ -136,7 +137,7 @@ std::vector<double> StepRunner::by_document(const StepBatch& batch,
 }
 
 std::vector<double> StepRunner::output_squares(const StepBatch& batch) {
-  Rounds rounds(batch, model_);
+  MicroBatchCache rounds(batch, model_);
   return model_.output_squares(rounds.feed([](int64_t, const HeadInputs&, DecoderInputs& inputs) {
     inputs.head = [](Tape&, const Var&, const Weight&, const VocabularySplit&) { return Var{}; };
   }));

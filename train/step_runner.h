@@ -27,7 +27,7 @@ class StepRunner {
              ShardedModel* frozen = nullptr);
 
   // Leaves the gradient of gradient_scale * the summed loss in the model's state.
-  BatchSums differentiate(const StepBatch& batch, int64_t step, float gradient_scale);
+  BatchSums forward_backward(const StepBatch& batch, int64_t step, float gradient_scale);
   // Forward only, without dropout.
   BatchSums evaluate(const StepBatch& batch) { return run(batch, std::nullopt); }
   // See ShardedModel::output_squares.
@@ -38,10 +38,10 @@ class StepRunner {
     uint64_t dropout_key;
     float gradient_scale;
   };
-  class Rounds;
+  class MicroBatchCache;
 
   BatchSums run(const StepBatch& batch, const std::optional<Training>& training);
-  std::vector<FrozenOutput> run_frozen(const StepBatch& batch, Rounds& rounds);
+  std::vector<FrozenOutput> run_frozen(const StepBatch& batch, MicroBatchCache& rounds);
   std::vector<double> by_document(const StepBatch& batch, const std::vector<Tensor>& losses) const;
 
   const Config& config_;

@@ -13,8 +13,8 @@ namespace lockstep {
 namespace {
 
 int64_t share_of(int64_t extent, int64_t granule, TensorPart part) {
-  const Box box = split_box(0, extent, granule, part);
-  return box.count == 0 ? extent : box.count;
+  const TensorSlice slice = split_slice(0, extent, granule, part);
+  return slice.count == 0 ? extent : slice.count;
 }
 
 void add_attention_shapes(const ModelShape& shape, TensorPart part, int64_t longest,

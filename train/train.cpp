@@ -54,8 +54,8 @@ class TrainingJob {
     run_.folder.on_event([this](std::string line) { alerts_.value().send(std::move(line)); });
   }
 
-  Ending run(Clock::time_point launched, const StepListener& on_step) {
-    Ending ending;
+  ExitReason run(Clock::time_point launched, const StepListener& on_step) {
+    ExitReason ending;
     if (loop_.emplace(run_).begin()) {
       announce(run_, loop_->last_step());
       StopRequest& stop = stop_.emplace(run_.config.train.max_minutes, launched);
@@ -65,16 +65,16 @@ class TrainingJob {
         if (on_step && on_step(metrics_line(metrics))) stop.ask("the caller");
       };
       ending = loop_->run(stop, after_step);
-      while (ending.kind == Ending::rolled_back) {
-        loop_->trainer().settle();
+      while (ending.kind == ExitReason::rolled_back) {
+        loop_->trainer().synchronize();
         require(loop_.emplace(run_).begin(), "a run that rolls back cannot be finished");
         ending = loop_->run(stop, after_step);
       }
     }
-    if (ending.kind == Ending::failed) {
+    if (ending.kind == ExitReason::failed) {
       run_.folder.event(loop_->step(), "failure", {{"reason", ending.reason}});
     }
-    loop_->trainer().settle();
+    loop_->trainer().synchronize();
     finish_alerts([this] { run_.world.heartbeat(); });
     // No rank may give up its communicator while another is still in a collective.
     run_.world.barrier();
@@ -82,11 +82,11 @@ class TrainingJob {
   }
 
   // After an error on this rank alone. The disk may be the cause, so nothing is written.
-  void say_last_words(const std::string& reason) {
+  void report_fatal_error(const std::string& reason) {
     if (alerts_) {
-      const Details event = {{"step", loop_ ? loop_->step() : 0},
-                             {"kind", std::string("failure")},
-                             {"reason", reason}};
+      const JsonFields event = {{"step", loop_ ? loop_->step() : 0},
+                                {"kind", std::string("failure")},
+                                {"reason", reason}};
       alerts_->send(json_object(event).text + '\n');
     }
     finish_alerts(note_progress);
@@ -122,9 +122,9 @@ Outcome train(const Config& config, World& world, Clock::time_point launched,
   std::optional<TrainingJob> job;
   std::string failure;
   try {
-    const Ending ending = job.emplace(config, world).run(launched, on_step);
-    if (ending.kind == Ending::finished) return Outcome::finished;
-    if (ending.kind == Ending::stopped) return Outcome::stopped;
+    const ExitReason ending = job.emplace(config, world).run(launched, on_step);
+    if (ending.kind == ExitReason::finished) return Outcome::finished;
+    if (ending.kind == ExitReason::stopped) return Outcome::stopped;
     failure = ending.reason;
   } catch (const InputError&) {
     throw;
@@ -137,7 +137,7 @@ Outcome train(const Config& config, World& world, Clock::time_point launched,
   }
   if (!job) throw Error(failure);
   // Taking the run apart first could wait for ever, on the very disk or device that has failed.
-  job->say_last_words(failure);
+  job->report_fatal_error(failure);
   world.abort(1, failure);
   __builtin_unreachable();
 }

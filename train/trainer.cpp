@@ -47,7 +47,7 @@ Trainer::Trainer(const Config& config, const Placement& placement)
 void Trainer::draw_weights() {
   InitialWeights drawn(config_.run.seed, config_.model.shape.initializer_range);
   LoraStart weights(drawn, config_.model, config_.run.seed);
-  fill_pieces(weights, pieces(Extent::updated).masters, model_.state().backend().device());
+  fill_shards(weights, shards(ShardExtent::updated).masters, model_.state().backend().device());
 }
 
 bool Trainer::needs_starting_model() const {
@@ -85,8 +85,8 @@ StepResult Trainer::compute(const StepBatch& batch) {
   }
 
   BatchSums sums =
-      runner_.differentiate(batch, counters_.step + 1, static_cast<float>(scale / terms));
-  const GradientFigures gradient = model_.gradient_figures();
+      runner_.forward_backward(batch, counters_.step + 1, static_cast<float>(scale / terms));
+  const GradientMetrics gradient = model_.gradient_metrics();
   grad_norm_ = std::sqrt(gradient.squares) / scale;
   skip_ = std::isfinite(sums.loss) && std::isfinite(grad_norm_) ? Skip::none : Skip::not_finite;
   return {.loss = sums.loss / terms,
@@ -142,23 +142,23 @@ std::vector<double> Trainer::output_norms(const StepBatch& batch) {
   return roots_of(runner_.output_squares(batch));
 }
 
-Figures Trainer::named(const std::vector<double>& figures, double divisor) const {
-  Figures result;
+NamedMetrics Trainer::named(const std::vector<double>& figures, double divisor) const {
+  NamedMetrics result;
   for (std::string& name : objective_->figure_names()) {
     result.emplace_back(std::move(name), figures.at(result.size()) / divisor);
   }
   return result;
 }
 
-void Trainer::settle() {
+void Trainer::synchronize() {
   ShardedState& state = model_.state();
-  state.settle_weights();
-  if (frozen_) frozen_->state().settle_weights();
+  state.wait_for_weights();
+  if (frozen_) frozen_->state().wait_for_weights();
   state.mesh().all().block_host(state.backend().device().record(Stream::compute));
 }
 
 void Trainer::release_unused_memory() {
-  settle();
+  synchronize();
   Backend& backend = model_.state().backend();
   // Only there does saving compete for it.
   if (!backend.device().is_host()) return;
@@ -176,15 +176,15 @@ std::vector<std::string> Trainer::unit_names() const {
   return names;
 }
 
-StatePieces Trainer::pieces(Extent extent) const {
+StateShards Trainer::shards(ShardExtent extent) const {
   const ShardedState& state = model_.state();
-  StatePieces pieces;
+  StateShards pieces;
   for (size_t index = 0; index < state.groups().size(); ++index) {
-    const ShardedGroup& group = state.groups()[index];
+    const ShardedParameter& group = state.groups()[index];
     const AdamW::Moments& moments = optimizer_.moments()[index];
-    state.add_pieces(group, group.masters, extent, pieces.masters);
-    state.add_pieces(group, moments.first, extent, pieces.first_moments);
-    state.add_pieces(group, moments.second, extent, pieces.second_moments);
+    state.add_shards(group, group.masters, extent, pieces.masters);
+    state.add_shards(group, moments.first, extent, pieces.first_moments);
+    state.add_shards(group, moments.second, extent, pieces.second_moments);
   }
   return pieces;
 }

@@ -17,7 +17,7 @@ namespace lockstep {
 enum class Skip : uint8_t { none, no_targets, not_finite };
 
 // What the objective logs beside its loss, by name.
-using Figures = std::vector<std::pair<std::string, double>>;
+using NamedMetrics = std::vector<std::pair<std::string, double>>;
 
 // Norms are before clipping and free of the loss scale; NaN where a term was not finite.
 struct StepResult {
@@ -25,9 +25,9 @@ struct StepResult {
   double grad_norm = 0;
   double loss_scale = 1;  // the one that this step used
   Skip skip = Skip::none;
-  Figures figures;                        // means, like the loss
+  NamedMetrics figures;                   // means, like the loss
   std::vector<double> unit_norms;         // by Trainer::unit_names()
-  std::vector<double> rank_norms;         // see GradientFigures::rank_squares
+  std::vector<double> rank_norms;         // see GradientMetrics::rank_squares
   std::optional<uint64_t> gradient_hash;  // in a reproducible run
   std::vector<double> document_losses;    // this rank's alone: see BatchSums
 };
@@ -36,7 +36,7 @@ struct StepResult {
 struct BatchLoss {
   double loss = 0;
   int64_t terms = 0;  // targets, or pairs
-  Figures figures;
+  NamedMetrics figures;
 };
 
 // This rank's, in bytes.
@@ -62,8 +62,8 @@ class Trainer {
   void fill_from_starting_model(WeightSource& source);
   // Returns its teacher_fingerprint(), or nothing if the objective has no teacher.
   std::string load_teacher(const Notify& notify);
-  // Once all those and pieces(Extent::updated) are filled: begins at step 0, or where a checkpoint
-  // was.
+  // Once all those and shards(ShardExtent::updated) are filled: begins at step 0, or where a
+  // checkpoint was.
   void start(const std::optional<Counters>& counters = {});
 
   // A step is compute(), which changes no weight, and then apply() or discard(). Only those count
@@ -79,7 +79,7 @@ class Trainer {
   std::vector<double> output_norms(const StepBatch& batch);
 
   // Ends the transfers that the last step left under way.
-  void settle();
+  void synchronize();
   // After the last step: gives back the memory that was kept for the next.
   void release_unused_memory();
 
@@ -88,11 +88,11 @@ class Trainer {
   // The teacher's or the reference's, which runs forward in each step; null without one.
   const ModelShape* frozen_model() const;
   std::vector<std::string> unit_names() const;
-  StatePieces pieces(Extent extent) const;
+  StateShards shards(ShardExtent extent) const;
   MemoryUse memory() const;
 
  private:
-  Figures named(const std::vector<double>& figures, double divisor) const;
+  NamedMetrics named(const std::vector<double>& figures, double divisor) const;
   void count_step();
 
   const Config& config_;

@@ -28,30 +28,30 @@ bool TrainingLoop::begin() {
   return goes_on;
 }
 
-Ending TrainingLoop::run(const StopRequest& stop,
-                         const std::function<void(const StepMetrics&)>& after_step) {
-  Ending ending;
+ExitReason TrainingLoop::run(const StopRequest& stop,
+                             const std::function<void(const StepMetrics&)>& after_step) {
+  ExitReason ending;
   run_.folder.naming_errors([&] { ending = take_steps(stop, after_step); });
   return ending;
 }
 
-Ending TrainingLoop::take_steps(const StopRequest& stop,
-                                const std::function<void(const StepMetrics&)>& after_step) {
+ExitReason TrainingLoop::take_steps(const StopRequest& stop,
+                                    const std::function<void(const StepMetrics&)>& after_step) {
   if (is_at_start_) before_first_step();
   while (step() < last_step_) {
     ComputedStep computed = compute_next();
-    const Ruling ruling = watch_.rule_on(computed);
-    ruling.lets_update() ? trainer_.apply(computed.lr) : trainer_.discard();
-    const StepMetrics metrics = record(computed, ruling);
+    const SpikeDecision decision = watch_.decide(computed);
+    decision.lets_update() ? trainer_.apply(computed.lr) : trainer_.discard();
+    const StepMetrics metrics = record(computed, decision);
     after_step(metrics);
 
-    if (ruling.action == SpikeAction::rollback) return roll_back(ruling.rollback);
-    if (ruling.action == SpikeAction::stop) return stop_at_spike(ruling.stop_text);
+    if (decision.action == SpikeAction::rollback) return roll_back(decision.rollback);
+    if (decision.action == SpikeAction::stop) return stop_at_spike(decision.stop_text);
     if (auto reason = too_many_skips(computed.result, trainer_.counters(), run_)) {
       return give_up(*reason);
     }
     divergence_.note(std::move(computed));
-    const Requests agreed = confer(run_, requests(stop, metrics.seconds));
+    const Requests agreed = sync_stop_request(run_, requests(stop, metrics.seconds));
     if (step() == last_step_) break;
     if (!agreed.moved_to.empty()) return leave_moved_folder(agreed.moved_to);
     if (!agreed.stop.empty()) return save_and_stop(agreed.stop);
@@ -70,7 +70,7 @@ void TrainingLoop::before_first_step() {
     run_.console.say(
         fmt::format("valid_loss {:.4f} before step {}", *metrics.valid_loss, step() + 1));
   }
-  together(run_.world, [&] {
+  run_collectively(run_.world, [&] {
     run_.folder.keep_initial_valid_loss(metrics.valid_loss, validation_fingerprint());
   });
   // By the time of a rollback, the model or run that this one starts from may have changed or gone.
@@ -89,13 +89,13 @@ ComputedStep TrainingLoop::compute_next() {
   return next;
 }
 
-StepMetrics TrainingLoop::record(const ComputedStep& computed, const Ruling& ruling) {
-  StepMetrics metrics = meter_.end(computed, ruling.spike);
-  metrics.skipped |= !ruling.lets_update();
-  if (validates_at(step()) && ruling.action != SpikeAction::rollback) validate_into(metrics);
+StepMetrics TrainingLoop::record(const ComputedStep& computed, const SpikeDecision& decision) {
+  StepMetrics metrics = meter_.end(computed, decision.spike);
+  metrics.skipped |= !decision.lets_update();
+  if (validates_at(step()) && decision.action != SpikeAction::rollback) validate_into(metrics);
   run_.folder.record(metrics);
   run_.console.show(metrics, last_step_);
-  report_skip(computed.result, trainer_.counters(), ruling.overflow, run_);
+  report_skip(computed.result, trainer_.counters(), decision.overflow, run_);
   return metrics;
 }
 
@@ -127,7 +127,7 @@ TrainingLoop::TrainingLoop(RunContext& run)
       divergence_(run.config.optim, run.placement.precision) {}
 
 bool TrainingLoop::load_and_prepare() {
-  const std::optional<Start> start = checkpoints_.load(trainer_.pieces(Extent::updated));
+  const std::optional<Start> start = checkpoints_.load(trainer_.shards(ShardExtent::updated));
   if (!start && !run_.config.model.init_from) trainer_.draw_weights();
   if (trainer_.needs_starting_model()) {
     trainer_.fill_from_starting_model(checkpoints_.starting_model());
@@ -152,50 +152,50 @@ bool TrainingLoop::load_and_prepare() {
   const RunPlan plan{
       last_step_, [this](int64_t step) { return rate_at(step); },
       [this](int64_t bytes) { return has_room_for_copy(run_.host_bytes, bytes, run_.world); }};
-  if (!checkpoints_.begin(plan, trainer_.pieces(Extent::unique))) return false;
+  if (!checkpoints_.begin(plan, trainer_.shards(ShardExtent::unique))) return false;
   watch_.begin();
   return true;
 }
 
-Ending TrainingLoop::roll_back(const Rollback& rollback) {
+ExitReason TrainingLoop::roll_back(const Rollback& rollback) {
   checkpoints_.wait();
   watch_.roll_back(rollback);
-  return {Ending::rolled_back};
+  return {ExitReason::rolled_back};
 }
 
-Ending TrainingLoop::save_and_stop(const std::string& reason) {
+ExitReason TrainingLoop::save_and_stop(const std::string& reason) {
   save_last();
   run_.folder.event(step(), "stop", {{"reason", reason}});
   run_.console.say(
       fmt::format("stopped by {} and saved at step {}; the same command goes on", reason, step()));
-  return {Ending::stopped};
+  return {ExitReason::stopped};
 }
 
 // A failure, since a scheduler would requeue a job that has merely stopped.
-Ending TrainingLoop::stop_at_spike(const std::string& text) {
+ExitReason TrainingLoop::stop_at_spike(const std::string& text) {
   save_last();
   run_.folder.event(step(), "stop", {{"reason", std::string("spike")}});
-  return {Ending::failed, text};
+  return {ExitReason::failed, text};
 }
 
 // A failure too: the same command would now start another run, in the old place.
-Ending TrainingLoop::leave_moved_folder(const std::string& place) {
+ExitReason TrainingLoop::leave_moved_folder(const std::string& place) {
   save_last();
   run_.folder.event(step(), "stop", {{"reason", std::string("moved")}});
   return {
-      Ending::failed,
+      ExitReason::failed,
       fmt::format("the run folder {} was moved to {} while this job ran. Step {} is saved there; "
                   "to go on, make that run.dir",
                   run_.folder.path().string(), place, step())};
 }
 
 // A failure ends the process, and would take a checkpoint that is being written with it.
-Ending TrainingLoop::give_up(const std::string& reason) {
+ExitReason TrainingLoop::give_up(const std::string& reason) {
   checkpoints_.wait();
-  return {Ending::failed, reason};
+  return {ExitReason::failed, reason};
 }
 
-Ending TrainingLoop::finish() {
+ExitReason TrainingLoop::finish() {
   if (const auto fault = divergence_.find_fault(trainer_)) return give_up(*fault);
   save_last();
   if (const auto reason = nothing_learnt(trainer_.counters(), run_)) return give_up(*reason);
@@ -211,7 +211,7 @@ Ending TrainingLoop::finish() {
   const std::filesystem::path model =
       run_.folder.moved_to().value_or(run_.folder.path()) / kRunModel;
   run_.console.say(fmt::format("finished at step {}; the model is in {}", step(), model.string()));
-  return {Ending::finished};
+  return {ExitReason::finished};
 }
 
 // Saving and exporting then take the place of what training held, and raise no peak.

@@ -15,7 +15,7 @@
 namespace lockstep {
 
 // How a stretch of training came to its end. The same on every rank.
-struct Ending {
+struct ExitReason {
   enum Kind : uint8_t { finished, stopped, rolled_back, failed };
   Kind kind = finished;
   std::string reason;  // of a failure
@@ -32,7 +32,8 @@ class TrainingLoop {
   // whole.
   bool begin();
   // `after_step` is called on every rank, once the step is logged.
-  Ending run(const StopRequest& stop, const std::function<void(const StepMetrics&)>& after_step);
+  ExitReason run(const StopRequest& stop,
+                 const std::function<void(const StepMetrics&)>& after_step);
 
   int64_t step() const { return trainer_.counters().step; }
   int64_t last_step() const { return last_step_; }
@@ -40,19 +41,19 @@ class TrainingLoop {
 
  private:
   bool load_and_prepare();
-  Ending take_steps(const StopRequest& stop,
-                    const std::function<void(const StepMetrics&)>& after_step);
+  ExitReason take_steps(const StopRequest& stop,
+                        const std::function<void(const StepMetrics&)>& after_step);
   void before_first_step();
   ComputedStep compute_next();
-  StepMetrics record(const ComputedStep& computed, const Ruling& ruling);
+  StepMetrics record(const ComputedStep& computed, const SpikeDecision& decision);
   void validate_into(StepMetrics& metrics);
   Requests requests(const StopRequest& stop, double step_seconds) const;
-  Ending roll_back(const Rollback& rollback);
-  Ending save_and_stop(const std::string& reason);
-  Ending stop_at_spike(const std::string& text);
-  Ending leave_moved_folder(const std::string& place);
-  Ending give_up(const std::string& reason);
-  Ending finish();
+  ExitReason roll_back(const Rollback& rollback);
+  ExitReason save_and_stop(const std::string& reason);
+  ExitReason stop_at_spike(const std::string& text);
+  ExitReason leave_moved_folder(const std::string& place);
+  ExitReason give_up(const std::string& reason);
+  ExitReason finish();
   void save_last();
 
   Progress progress() const;

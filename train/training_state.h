@@ -26,10 +26,10 @@ inline Counters with_first_scale(const Counters& counters, DType precision,
 }
 
 // Three lists of the same pieces.
-struct StatePieces {
-  std::vector<Piece> masters;
-  std::vector<Piece> first_moments;
-  std::vector<Piece> second_moments;
+struct StateShards {
+  std::vector<ParameterShard> masters;
+  std::vector<ParameterShard> first_moments;
+  std::vector<ParameterShard> second_moments;
 };
 
 }  // namespace lockstep

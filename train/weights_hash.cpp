@@ -36,10 +36,10 @@ std::string WeightsHash::text_over(World& world) const {
   return all.text();
 }
 
-std::string weights_hash(std::span<const Piece> pieces, Device& device, World& world) {
+std::string weights_hash(std::span<const ParameterShard> pieces, Device& device, World& world) {
   WeightsHash hash;
   std::vector<float> values;
-  for (const Piece& piece : pieces) {
+  for (const ParameterShard& piece : pieces) {
     for (int64_t done = 0; done < piece.values.size(); done += kHashedAtOnce) {
       values.resize(std::min(kHashedAtOnce, piece.values.size() - done));
       download_now(device, piece.values.flat_range(done, std::ssize(values)), values.data());
@@ -53,7 +53,7 @@ std::string weights_hash(std::span<const Piece> pieces, Device& device, World& w
 std::string weights_hash(const ModelShape& shape, WeightSource& weights) {
   WeightsHash hash;
   std::vector<float> values;
-  for (const ParameterGroup& group : parameter_groups(shape)) {
+  for (const FlatParameter& group : parameter_groups(shape)) {
     for (const Parameter& parameter : group.parameters) {
       for (int64_t done = 0; done < parameter.size(); done += kHashedAtOnce) {
         values.resize(std::min(kHashedAtOnce, parameter.size() - done));

@@ -28,7 +28,7 @@ class WeightsHash {
 };
 
 // Collective: of the weights that the ranks' pieces make up.
-std::string weights_hash(std::span<const Piece> pieces, Device& device, World& world);
+std::string weights_hash(std::span<const ParameterShard> pieces, Device& device, World& world);
 
 // Of a whole model, which it reads through.
 std::string weights_hash(const ModelShape& shape, WeightSource& weights);

@@ -45,8 +45,8 @@ void measure(int64_t tokens, int64_t hidden, int64_t vocabulary, int runs, int t
   const Tensor x = scrambled(*backend, tokens, hidden, 1, 4);
   WeightBuffer student;
   WeightBuffer teacher;
-  student.lend_values(scrambled(*backend, vocabulary, hidden, 2, 0.25F));
-  teacher.lend_values(scrambled(*backend, vocabulary, hidden, 3, 0.25F));
+  student.attach_values(scrambled(*backend, vocabulary, hidden, 2, 0.25F));
+  teacher.attach_values(scrambled(*backend, vocabulary, hidden, 3, 0.25F));
   const Tensor gradient = allocator.empty(DType::fp32, vocabulary, hidden);
   const Tensor targets = allocator.zeros(DType::int32, 1, tokens);
   const Tensor losses = allocator.empty(DType::fp32, tokens, 1);
@@ -61,7 +61,7 @@ void measure(int64_t tokens, int64_t hidden, int64_t vocabulary, int runs, int t
   Tensor dx;
   for (int run = 0; run < runs; ++run) {
     const Clock::time_point start = Clock::now();
-    student.lend_gradients(gradient, Write::overwrite);
+    student.attach_gradients(gradient, Write::overwrite);
     Tape tape(context, Keep::everything);
     tape.forward(head, x);
     dx = tape.backward({});

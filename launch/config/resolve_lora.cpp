@@ -30,9 +30,9 @@ void refuse_keys_without_rank(const LoraOptions& lora, const UserSettings& setti
   needs_rank(!lora.trainable_token_indices.empty(), "lora.trainable_token_indices");
 }
 
-std::vector<std::string> parameter_names(const std::vector<ParameterGroup>& groups) {
+std::vector<std::string> parameter_names(const std::vector<FlatParameter>& groups) {
   std::vector<std::string> names;
-  for (const ParameterGroup& group : groups) {
+  for (const FlatParameter& group : groups) {
     for (const Parameter& parameter : group.parameters) names.push_back(parameter.name);
   }
   return names;

@@ -20,9 +20,9 @@ int64_t room_for(int64_t count) {
   return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(count)));
 }
 
-std::vector<ParameterGroup> frozen_groups(const ModelShape& shape) {
-  std::vector<ParameterGroup> groups = parameter_groups(shape);
-  for (ParameterGroup& group : groups) group.frozen = true;
+std::vector<FlatParameter> frozen_groups(const ModelShape& shape) {
+  std::vector<FlatParameter> groups = parameter_groups(shape);
+  for (FlatParameter& group : groups) group.frozen = true;
   return groups;
 }
 
@@ -101,8 +101,8 @@ CachedDecoder::CachedDecoder(const ModelShape& shape, WeightSource& weights, DTy
   state_.fill_frozen([&](const Parameter& parameter, int64_t first, std::span<float> values) {
     weights.read(parameter, first, values);
   });
-  state_.settle_weights();
-  for (ShardedGroup& group : state_.groups()) group.buffer.lend_values(group.weights);
+  state_.wait_for_weights();
+  for (ShardedParameter& group : state_.groups()) group.buffer.attach_values(group.weights);
 }
 
 View CachedDecoder::run(std::span<const Continuation> batch, bool decodes) {

@@ -32,7 +32,7 @@ std::vector<FileTensor> model_file_tensors(const ModelShape& shape) {
 
   const FileNames names(shape);
   std::vector<FileTensor> tensors;
-  for (const ParameterGroup& group : parameter_groups(in_file)) {
+  for (const FlatParameter& group : parameter_groups(in_file)) {
     for (const Parameter& one : group.parameters) stack(tensors, names.of(one.name), one);
   }
   for (FileTensor& tensor : tensors) {
@@ -48,7 +48,7 @@ std::vector<FileTensor> model_file_tensors(const ModelShape& shape) {
 std::vector<FileTensor> adapter_file_tensors(const ModelShape& shape, const LoraOptions& lora) {
   const FileNames names(shape);
   std::vector<FileTensor> tensors;
-  for (const ParameterGroup& group : parameter_groups(ModelOptions{.shape = shape, .lora = lora})) {
+  for (const FlatParameter& group : parameter_groups(ModelOptions{.shape = shape, .lora = lora})) {
     for (const Parameter& one : group.parameters) {
       if (!group.frozen && (is_adapter(one) || one.name.ends_with(kTrainedRows))) {
         stack(tensors, names.of(one.name), one);

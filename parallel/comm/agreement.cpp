@@ -69,30 +69,31 @@ std::string differences_of(Facts mine, Facts roots, int rank) {
 
 }  // namespace
 
-std::string first_word(World& world, std::string_view mine) {
+std::string first_error(World& world, std::string_view mine) {
   for (std::string& theirs : world.all_gather(mine)) {
     if (!theirs.empty()) return std::move(theirs);
   }
   return {};
 }
 
-void together(World& world, const std::function<void()>& work) {
+void run_collectively(World& world, const std::function<void()>& work) {
   const std::vector<std::string> failures = world.all_gather(failure_of(work));
   const auto first = std::ranges::find_if_not(failures, &std::string::empty);
   if (first == failures.end()) return;
   if (std::ranges::count(failures, *first) == std::ssize(failures)) throw_failure(*first);
   const auto rank = static_cast<int>(first - failures.begin());
   const std::string host = world.all_gather(host_name()).at(rank);
-  throw_failure(first->front() + said_by(rank, host, first->substr(1)));
+  throw_failure(first->front() + error_of_rank(rank, host, first->substr(1)));
 }
 
 std::string on_root(World& world, const std::function<std::string()>& work) {
   std::string result;
   const std::string failure =
-      first_word(world, world.is_root() ? failure_of([&] { result = work(); }) : "");
+      first_error(world, world.is_root() ? failure_of([&] { result = work(); }) : "");
   if (failure.empty()) return world.from_root(result);
   if (world.node_size() == world.size()) throw_failure(failure);
-  throw_failure(failure.front() + said_by(0, world.from_root(host_name()), failure.substr(1)));
+  throw_failure(failure.front() +
+                error_of_rank(0, world.from_root(host_name()), failure.substr(1)));
 }
 
 void require_same_facts(std::string_view what, const Facts& mine, World& world) {
@@ -115,7 +116,7 @@ std::string name_of_rank(int rank, std::string_view host) {
   return fmt::format("rank {} on {}", rank, host);
 }
 
-std::string said_by(int rank, std::string_view host, std::string_view message) {
+std::string error_of_rank(int rank, std::string_view host, std::string_view message) {
   const auto names = [&](std::string_view part) { return message.find(part) != message.npos; };
   if (names("rank ") && names(host)) return std::string(message);
   return fmt::format("{} ({})", message, name_of_rank(rank, host));

@@ -10,11 +10,11 @@
 namespace lockstep {
 
 // Collective: what the lowest rank that has something to say says, or nothing.
-std::string first_word(World& world, std::string_view mine);
+std::string first_error(World& world, std::string_view mine);
 
 // Collective: does each rank's `work`. If it throws anywhere, every rank throws the first such
 // rank's error, so that all take the same way from here. It names that rank unless all had it.
-void together(World& world, const std::function<void()>& work);
+void run_collectively(World& world, const std::function<void()>& work);
 
 // Collective: the same for work that only the root does. Every rank gets its result.
 std::string on_root(World& world, const std::function<std::string()>& work);
@@ -30,6 +30,6 @@ void require_same_facts(std::string_view what, const Facts& mine, World& world);
 std::string name_of_rank(int rank, std::string_view host);
 
 // An error that only some ranks have met, with the name of one.
-std::string said_by(int rank, std::string_view host, std::string_view message);
+std::string error_of_rank(int rank, std::string_view host, std::string_view message);
 
 }  // namespace lockstep

@@ -27,8 +27,7 @@ class SingleCommunicator final : public Communicator {
   TransferPtr all_reduce(const Tensor& values, const EventPtr& ready) override {
     return transfer_until(device_, ready, {values});
   }
-  TransferPtr exchange(const std::vector<Parcel>& /*sends*/,
-                       const std::vector<Parcel>& /*receives*/,
+  TransferPtr exchange(const std::vector<P2POp>& /*sends*/, const std::vector<P2POp>& /*receives*/,
                        const EventPtr& /*ready*/) override {
     fail("a lone rank has no other to exchange with");
   }
@@ -41,12 +40,12 @@ class SingleCommunicator final : public Communicator {
 
 }  // namespace
 
-std::vector<Tensor> tensors_of(const std::vector<Parcel>& sends,
-                               const std::vector<Parcel>& receives) {
+std::vector<Tensor> tensors_of(const std::vector<P2POp>& sends,
+                               const std::vector<P2POp>& receives) {
   std::vector<Tensor> tensors;
   tensors.reserve(sends.size() + receives.size());
-  for (const Parcel& parcel : sends) tensors.push_back(parcel.values);
-  for (const Parcel& parcel : receives) tensors.push_back(parcel.values);
+  for (const P2POp& op : sends) tensors.push_back(op.values);
+  for (const P2POp& op : receives) tensors.push_back(op.values);
   return tensors;
 }
 

@@ -12,14 +12,13 @@
 namespace lockstep {
 
 // A contiguous tensor on its way to or from another rank.
-struct Parcel {
+struct P2POp {
   int peer = 0;
   Tensor values;
 };
 
 // What a transfer of these must hold.
-std::vector<Tensor> tensors_of(const std::vector<Parcel>& sends,
-                               const std::vector<Parcel>& receives);
+std::vector<Tensor> tensors_of(const std::vector<P2POp>& sends, const std::vector<P2POp>& receives);
 
 // Collectives on a device's tensors. Every rank starts the same ones in the same order. Each begins
 // once the device has reached `ready`, and runs beside the compute stream.
@@ -57,8 +56,8 @@ class Communicator {
   // Only for the ranks involved. Between two ranks, sends meet receives in the order of posting,
   // and have their size. A send may wait for its receive, and holds up whatever follows it; those
   // of one call advance together.
-  virtual TransferPtr exchange(const std::vector<Parcel>& sends,
-                               const std::vector<Parcel>& receives, const EventPtr& ready) = 0;
+  virtual TransferPtr exchange(const std::vector<P2POp>& sends, const std::vector<P2POp>& receives,
+                               const EventPtr& ready) = 0;
 
   // Lets collectives advance where they need the host for that. Cheap: call it between kernels.
   virtual void progress() = 0;

@@ -102,7 +102,7 @@ int share_of_cores(World& world, const Notify& notify) {
   const Cores mine = cores_of_this_rank();
   const std::vector<Cores> neighbours = cores_of_this_nodes_ranks(mine, world);
 
-  const std::string notice = first_word(world, pinning_notice(mine, neighbours, world.rank()));
+  const std::string notice = first_error(world, pinning_notice(mine, neighbours, world.rank()));
   if (!notice.empty()) notify(notice);
 
   if (std::getenv("OMP_NUM_THREADS") != nullptr) return omp_get_max_threads();

@@ -100,11 +100,11 @@ class MpiCommunicator final : public Communicator {
     return transfer;
   }
 
-  TransferPtr exchange(const std::vector<Parcel>& sends, const std::vector<Parcel>& receives,
+  TransferPtr exchange(const std::vector<P2POp>& sends, const std::vector<P2POp>& receives,
                        const EventPtr& /*ready*/) override {
     auto transfer = start(tensors_of(sends, receives));
-    for (const Parcel& parcel : receives) transfer->receive(parcel.values, parcel.peer);
-    for (const Parcel& parcel : sends) transfer->send(parcel.values, parcel.peer);
+    for (const P2POp& op : receives) transfer->receive(op.values, op.peer);
+    for (const P2POp& op : sends) transfer->send(op.values, op.peer);
     return transfer;
   }
 

@@ -37,7 +37,7 @@ std::unique_ptr<World> join_world(Idling idling) {
 
 MpiWorld::MpiWorld(bool may_idle) {
   const Deadline deadline(kLongestStart, [] {
-    print_last_words("MPI has not started in 30 minutes: a rank is missing or cannot be reached");
+    print_fatal_error("MPI has not started in 30 minutes: a rank is missing or cannot be reached");
     std::_Exit(1);
   });
   int provided = 0;
@@ -48,7 +48,7 @@ MpiWorld::MpiWorld(bool may_idle) {
   check_mpi(MPI_Comm_size(MPI_COMM_WORLD, &size_), "MPI_Comm_size");
   check_mpi(MPI_Comm_dup(MPI_COMM_WORLD, &control_), "MPI_Comm_dup");
   check_mpi(MPI_Comm_dup(MPI_COMM_WORLD, &tensors_), "MPI_Comm_dup");
-  roll_.emplace();
+  watchdog_.emplace();
 
   MPI_Comm node = MPI_COMM_NULL;
   check_mpi(MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, rank_, MPI_INFO_NULL, &node),
@@ -57,8 +57,8 @@ MpiWorld::MpiWorld(bool may_idle) {
   check_mpi(MPI_Comm_size(node, &node_size_), "MPI_Comm_size");
   check_mpi(MPI_Comm_free(&node), "MPI_Comm_free");
 
-  const RollCall::OnSilence end_job = [this](const std::string& message) { abort(1, message); };
-  roll_->start(all_gather(host_name()), may_idle || size_ == 1 ? nullptr : end_job);
+  const Watchdog::OnSilence end_job = [this](const std::string& message) { abort(1, message); };
+  watchdog_->start(all_gather(host_name()), may_idle || size_ == 1 ? nullptr : end_job);
 }
 
 std::vector<std::string> MpiWorld::all_gather(std::string_view mine) {
@@ -102,17 +102,17 @@ void MpiWorld::wait_for(std::span<MPI_Request> requests) {
 void MpiWorld::heartbeat() {
   note_progress();
   // Any call to MPI also advances the messages that are under way.
-  roll_->read_notes();
+  watchdog_->read_notes();
 }
 
 void MpiWorld::finish() {
   // Once every rank has come this far, nothing is lost if MPI fails to end.
   barrier();
-  roll_->stop();
+  watchdog_->stop();
   finished_ = true;
   const Deadline deadline(kLongestEnd, [] {
     const std::optional<int> status = reported_status();
-    if (!status) print_last_words("the work is done, but MPI does not end");
+    if (!status) print_fatal_error("the work is done, but MPI does not end");
     std::_Exit(status.value_or(1));
   });
   check_mpi(MPI_Finalize(), "MPI_Finalize");
@@ -124,12 +124,12 @@ void MpiWorld::abort(int status, std::string_view message) {
   if (is_aborting_.exchange(true)) std::this_thread::sleep_for(2 * (kSilentWait + kLongestEnd));
   std::optional<std::string> last_words(message);
   try {
-    if (!finished_) last_words = roll_->claim_failure(message);
+    if (!finished_) last_words = watchdog_->claim_failure(message);
   } catch (const Error& broken_mpi) {
-    print_last_words(broken_mpi.what());
+    print_fatal_error(broken_mpi.what());
   }
   if (!last_words) std::this_thread::sleep_for(kSilentWait);
-  print_last_words(last_words ? *last_words : message);
+  print_fatal_error(last_words ? *last_words : message);
   report_failure(status);
   if (!finished_) static_cast<void>(MPI_Abort(MPI_COMM_WORLD, status));
   std::_Exit(status);

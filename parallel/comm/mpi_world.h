@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "core/tensor.h"
-#include "parallel/comm/roll_call.h"
+#include "parallel/comm/watchdog.h"
 #include "parallel/comm/world.h"
 
 namespace lockstep {
@@ -25,8 +25,8 @@ class MpiWorld final : public World {
   int node_rank() const override { return node_rank_; }
   int node_size() const override { return node_size_; }
   std::vector<std::string> all_gather(std::string_view mine) override;
-  void wait_until(const std::function<bool()>& done) override { roll_->wait_until(done); }
-  void set_timeout(double seconds) override { roll_->set_timeout(RollCall::Seconds(seconds)); }
+  void wait_until(const std::function<bool()>& done) override { watchdog_->wait_until(done); }
+  void set_timeout(double seconds) override { watchdog_->set_timeout(Watchdog::Seconds(seconds)); }
   void heartbeat() override;
   void finish() override;
   [[noreturn]] void abort(int status, std::string_view message) override;
@@ -56,7 +56,7 @@ class MpiWorld final : public World {
   std::vector<int> counts_;
   std::vector<int> starts_;
 
-  std::optional<RollCall> roll_;  // last, so that its thread ends first
+  std::optional<Watchdog> watchdog_;  // last, so that its thread ends first
 };
 
 }  // namespace lockstep

@@ -167,12 +167,12 @@ class NcclCommunicator final : public Communicator {
     });
   }
 
-  TransferPtr exchange(const std::vector<Parcel>& sends, const std::vector<Parcel>& receives,
+  TransferPtr exchange(const std::vector<P2POp>& sends, const std::vector<P2POp>& receives,
                        const EventPtr& ready) override {
     return run(ready, tensors_of(sends, receives), [&] {
       check(api_.ncclGroupStart());
-      for (const Parcel& parcel : sends) pass(api_.ncclSend, parcel.values, parcel.peer);
-      for (const Parcel& parcel : receives) pass(api_.ncclRecv, parcel.values, parcel.peer);
+      for (const P2POp& op : sends) pass(api_.ncclSend, op.values, op.peer);
+      for (const P2POp& op : receives) pass(api_.ncclRecv, op.values, op.peer);
       return api_.ncclGroupEnd();
     });
   }

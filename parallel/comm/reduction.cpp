@@ -10,8 +10,8 @@ namespace {
 
 // The sends and receives of one leg.
 struct Leg {
-  std::vector<Parcel> sends;
-  std::vector<Parcel> receives;
+  std::vector<P2POp> sends;
+  std::vector<P2POp> receives;
 
   TransferPtr start(Communicator& peers, Device& device) const {
     if (sends.empty() && receives.empty()) return nullptr;
@@ -31,8 +31,8 @@ class OneLegReduction final : public Reduction {
         transfer_(std::move(transfer)) {}
 
   bool advance() override {
-    settle(terms_.sum_arrival);
-    settle(transfer_);
+    wait_for(terms_.sum_arrival);
+    wait_for(transfer_);
     const int senders = terms_.senders;
     const View& sum = terms_.sum;
     const View own = rank_ < senders ? terms_.outgoing.row_range(rank_, 1) : View{};
@@ -119,7 +119,7 @@ class NodeFirstReduction final : public NodeReduction {
   }
 
   bool advance() override {
-    settle(transfer_);
+    wait_for(transfer_);
     if (from_nodes_) {
       add_nodes();
       return true;
@@ -162,7 +162,7 @@ class NodeFirstReduction final : public NodeReduction {
   }
 
   void add_nodes() {
-    settle(terms_.sum_arrival);
+    wait_for(terms_.sum_arrival);
     if (node_senders() > 0) {
       format_.add(partial(std::ranges::find(rows_, rank_) - rows_.begin()), terms_.sum,
                   terms_.write);
@@ -186,7 +186,7 @@ class ChainReduction final : public NodeReduction {
                             Stream::compute);
     }
     terms_.outgoing = {};
-    settle(terms_.sum_arrival);
+    wait_for(terms_.sum_arrival);
     if (terms_.write == Write::accumulate) {
       pass_with_owners(0, leg.sends, leg.receives);
       if (node_ == 0) format_.device().copy(terms_.sum, own_partial(), Stream::compute);
@@ -195,7 +195,7 @@ class ChainReduction final : public NodeReduction {
   }
 
   bool advance() override {
-    settle(transfer_);
+    wait_for(transfer_);
     const int adder = next_adder_++;
     if (adder == sending_nodes_) return true;
     for (int64_t turn = 0; node_ == adder && turn < std::ssize(rows_); ++turn) {
@@ -219,8 +219,8 @@ class ChainReduction final : public NodeReduction {
   Tensor own_partial() const { return partial(std::ranges::find(rows_, rank_) - rows_.begin()); }
 
   // Between every owner's sum and the partial sums of that node's agents, in either direction.
-  void pass_with_owners(int node, std::vector<Parcel>& as_owner,
-                        std::vector<Parcel>& as_agent) const {
+  void pass_with_owners(int node, std::vector<P2POp>& as_owner,
+                        std::vector<P2POp>& as_agent) const {
     if (node_ != node) {
       as_owner.push_back({nodes_.agent(node, rank_), terms_.sum});
       return;
@@ -230,9 +230,9 @@ class ChainReduction final : public NodeReduction {
     }
   }
 
-  void pass_with_agents(int node, std::vector<Parcel>& parcels) const {
+  void pass_with_agents(int node, std::vector<P2POp>& ops) const {
     for (int64_t turn = 0; turn < std::ssize(rows_); ++turn) {
-      parcels.push_back({nodes_.agent(node, rows_[turn]), partial(turn)});
+      ops.push_back({nodes_.agent(node, rows_[turn]), partial(turn)});
     }
   }
 

@@ -19,7 +19,7 @@ class EventTransfer final : public Transfer {
 
 }  // namespace
 
-void settle(TransferPtr& transfer) {
+void wait_for(TransferPtr& transfer) {
   if (transfer) transfer->finish();
   transfer = nullptr;
 }

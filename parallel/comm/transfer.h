@@ -19,7 +19,7 @@ class Transfer {
 using TransferPtr = std::unique_ptr<Transfer>;
 
 // Finishes and drops the transfer, if there is one.
-void settle(TransferPtr& transfer);
+void wait_for(TransferPtr& transfer);
 
 // Work that is done when the device reaches `event`.
 TransferPtr transfer_until(Device& device, EventPtr event, std::vector<Tensor> held);

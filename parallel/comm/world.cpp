@@ -29,7 +29,7 @@ class SingleWorld final : public World {
   void heartbeat() override {}
   void finish() override {}
   [[noreturn]] void abort(int status, std::string_view message) override {
-    print_last_words(message);
+    print_fatal_error(message);
     std::_Exit(status);
   }
 };
@@ -51,7 +51,7 @@ std::vector<int> nodes_of_ranks(World& world) {
   return nodes;
 }
 
-void print_last_words(std::string_view message) {
+void print_fatal_error(std::string_view message) {
   // Nothing more can be done if these fail.
   static_cast<void>(std::fflush(stdout));
   static_cast<void>(std::fputs(("lockstep: error: " + printable(message) + "\n").c_str(), stderr));

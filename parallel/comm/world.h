@@ -47,7 +47,7 @@ std::string host_name();
 std::vector<int> nodes_of_ranks(World& world);
 
 // What World::abort prints: "lockstep: error: " and the message, made printable.
-void print_last_words(std::string_view message);
+void print_fatal_error(std::string_view message);
 
 // One rank, with no MPI.
 std::unique_ptr<World> make_single_world();

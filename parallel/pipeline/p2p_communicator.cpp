@@ -8,20 +8,20 @@
 
 namespace lockstep {
 
-void StageMail::put(const Action& action, Tensor result) {
+void P2PCommunicator::put(const Action& action, Tensor result) {
   if (result) results_[action] = std::move(result);
 }
 
 // Interleaved stages go round the ranks in a ring.
-int StageMail::neighbour(const Action& action, bool receiver) const {
+int P2PCommunicator::neighbour(const Action& action, bool receiver) const {
   const bool later = (action.kind == Action::forward) == receiver;
   return (pipeline_.rank() + (later ? 1 : pipeline_.size() - 1)) % pipeline_.size();
 }
 
-void StageMail::post(const Instruction& instruction,
-                     const std::function<Tensor(int64_t round)>& room) {
-  std::vector<Parcel> sends;
-  std::vector<Parcel> receives;
+void P2PCommunicator::post(const Instruction& instruction,
+                           const std::function<Tensor(int64_t round)>& room) {
+  std::vector<P2POp> sends;
+  std::vector<P2POp> receives;
   for (const Action& action : instruction.sends) {
     if (action.round >= own_rounds_) continue;
     auto result = results_.extract(action);
@@ -38,18 +38,18 @@ void StageMail::post(const Instruction& instruction,
   ++posted_;
 }
 
-Tensor StageMail::take(const Action& action) {
+Tensor P2PCommunicator::take(const Action& action) {
   // What has had a whole action's time to leave gives its memory back.
-  settle_before(std::exchange(posted_at_last_action_, posted_));
+  wait_before(std::exchange(posted_at_last_action_, posted_));
   auto arrival = arrivals_.extract(action);
   if (arrival.empty()) return {};
-  settle_before(arrival.mapped().exchange + 1);
+  wait_before(arrival.mapped().exchange + 1);
   return std::move(arrival.mapped().values);
 }
 
-void StageMail::settle_before(int64_t exchange) {
+void P2PCommunicator::wait_before(int64_t exchange) {
   for (; posted_ - std::ssize(under_way_) < exchange; under_way_.pop_front()) {
-    settle(under_way_.front());
+    wait_for(under_way_.front());
   }
 }
 

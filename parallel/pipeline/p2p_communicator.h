@@ -12,10 +12,10 @@ namespace lockstep {
 
 // The activations and gradients that one step passes between this rank and its neighbours in the
 // pipeline. They travel beside the compute.
-class StageMail {
+class P2PCommunicator {
  public:
   // Rounds from `own_rounds` on have no micro-batch on any stage of this pipeline, and so no mail.
-  StageMail(Communicator& pipeline, Device& device, int64_t own_rounds)
+  P2PCommunicator(Communicator& pipeline, Device& device, int64_t own_rounds)
       : pipeline_(pipeline), device_(device), own_rounds_(own_rounds) {}
 
   // Keeps an action's result, if it has one, for the instruction that sends it.
@@ -24,7 +24,7 @@ class StageMail {
   void post(const Instruction& instruction, const std::function<Tensor(int64_t round)>& room);
   // Before each action: its input, if another stage makes that.
   Tensor take(const Action& action);
-  void finish() { settle_before(posted_); }
+  void finish() { wait_before(posted_); }
 
  private:
   struct Arrival {
@@ -33,7 +33,7 @@ class StageMail {
   };
 
   int neighbour(const Action& action, bool receiver) const;
-  void settle_before(int64_t exchange);
+  void wait_before(int64_t exchange);
 
   Communicator& pipeline_;
   Device& device_;

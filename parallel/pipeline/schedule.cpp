@@ -129,7 +129,7 @@ std::vector<Instruction> schedule_step(PipelineShape shape, int rank, int64_t ro
   return instructions;
 }
 
-double idle_share(PipelineShape shape, int64_t rounds) {
+double bubble_fraction(PipelineShape shape, int64_t rounds) {
   if (rounds == 0) return 0;
   const int64_t busy =
       rounds * shape.chunks * (duration({Action::forward}) + duration({Action::backward}));

@@ -44,7 +44,7 @@ std::vector<Instruction> schedule_step(PipelineShape shape, int rank, int64_t ro
 
 // The share of that timetable for which a rank idles, if stages cost the same, a backward pass
 // twice a forward one, and messages nothing.
-double idle_share(PipelineShape shape, int64_t rounds);
+double bubble_fraction(PipelineShape shape, int64_t rounds);
 
 // Cuts a chain so that its costliest stage costs the least. Returns each stage's first link, and
 // then the chain's length.

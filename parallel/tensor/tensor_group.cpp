@@ -6,7 +6,7 @@
 
 namespace lockstep {
 
-Var TensorGroup::enter(Tape& tape, const Var& own) const {
+Var TensorGroup::all_gather_sequence(Tape& tape, const Var& own) const {
   if (size() == 1) return own;
   Var all = tape.record(gathered(tape, own.value),
                         [group = *this, slot = own.gradient](Tape& t, const Tensor& dy) {
@@ -19,7 +19,7 @@ Var TensorGroup::enter(Tape& tape, const Var& own) const {
   return all;
 }
 
-Var TensorGroup::leave(Tape& tape, const Var& term) const {
+Var TensorGroup::reduce_scatter_sequence(Tape& tape, const Var& term) const {
   if (size() == 1) return term;
   return tape.record(summed(tape, term.value),
                      [group = *this, slot = term.gradient](Tape& t, const Tensor& dy) {

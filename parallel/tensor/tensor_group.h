@@ -22,9 +22,9 @@ class TensorGroup {
   int size() const { return peers_->size(); }
 
   // From this rank's tokens to all of them. Backward, it sums the ranks' gradients.
-  Var enter(Tape& tape, const Var& own) const;
+  Var all_gather_sequence(Tape& tape, const Var& own) const;
   // From each rank's term for all tokens to their sum for this rank's, added in fp32 in rank order.
-  Var leave(Tape& tape, const Var& term) const;
+  Var reduce_scatter_sequence(Tape& tape, const Var& term) const;
 
   // This rank's slice of a row that has one value for each token; none for none.
   View own_tokens(const View& by_token) const;

@@ -9,7 +9,7 @@ namespace lockstep {
 // What one group's fp32 gradients travel as, and the device memory that they pass through.
 class GradientFormat {
  public:
-  GradientFormat(Backend& backend, const ShardedGroup& group, Compression compression)
+  GradientFormat(Backend& backend, const ShardedParameter& group, Compression compression)
       : backend_(&backend), group_(&group), compression_(compression) {}
 
   Device& device() const { return backend_->device(); }
@@ -29,7 +29,7 @@ class GradientFormat {
   Tensor room_of(Compression compression, int64_t rows, int64_t cols) const;
 
   Backend* backend_;
-  const ShardedGroup* group_;
+  const ShardedParameter* group_;
   Compression compression_;
 };
 

@@ -42,7 +42,7 @@ void GradientMeter::add_sum(size_t index, const View& row) {
   const Mesh& mesh = state_.mesh();
   if (mesh.replica().rank() != 0) return;
   const ProfileRange range(state_.backend().device(), "measure");
-  const ShardedGroup& group = state_.groups()[index];
+  const ShardedParameter& group = state_.groups()[index];
   const int64_t row_first = mesh.shard().rank() * group.shard_size;
   const auto measure = [&](int64_t first, int64_t end) {
     first = std::max<int64_t>(first - row_first, 0);
@@ -95,13 +95,13 @@ void GradientMeter::end_step() {
   totals_ready_ = device.record(Stream::compute);
 }
 
-GradientFigures GradientMeter::figures() const {
+GradientMetrics GradientMeter::figures() const {
   require(totals_ready_ != nullptr, "no gradient has been measured");
   if (!totals_ready_->reached()) state_.mesh().all().block_host(totals_ready_);
   const auto bins = [&](int64_t row) {
     return std::span<const int64_t>(totals_.row_range(row, 1).as<int64_t>(), kExactSumBins);
   };
-  GradientFigures figures{.ranks_cover_all_rounds = covers_all_rounds_};
+  GradientMetrics figures{.ranks_cover_all_micro_batches = covers_all_rounds_};
   std::array<int64_t, kExactSumBins> all{};
   for (int64_t unit = 0; unit < unit_count_; ++unit) {
     figures.unit_squares.push_back(exact_total(bins(unit)));

@@ -23,7 +23,7 @@ class GradientMeter {
   // Collective: starts the figures on their way to the host.
   void end_step();
 
-  GradientFigures figures() const;
+  GradientMetrics figures() const;
 
  private:
   int64_t hash_row() const { return unit_count_; }

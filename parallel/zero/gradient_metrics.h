@@ -8,7 +8,7 @@ namespace lockstep {
 
 // What a step's gradient measured, still multiplied by the loss scale; the same on every rank. A
 // sum of squares is NaN if a term was not finite.
-struct GradientFigures {
+struct GradientMetrics {
   double squares = 0;
   // By unit of the whole chain. Tied weights count for the embedding.
   std::vector<double> unit_squares;
@@ -16,7 +16,7 @@ struct GradientFigures {
   // ranks of one MeshLayout::model_parts(). Empty for a lone rank, and under RankNorms::none.
   std::vector<double> rank_squares;
   // Otherwise those are of each rank's first micro-batch alone.
-  bool ranks_cover_all_rounds = true;
+  bool ranks_cover_all_micro_batches = true;
   // Of the summed gradient's bits, in a reproducible run: there it is the same on any layout of one
   // tensor degree, as are `squares` and `unit_squares`.
   std::optional<uint64_t> hash;

@@ -29,7 +29,7 @@ GradientReducer::GradientReducer(ShardedState& state, GradientMeter& meter, bool
 
 void GradientReducer::begin_step(int64_t micro_batches) {
   micro_batches_ = micro_batches;
-  const auto is_sent_once = [&](const ShardedGroup& group) {
+  const auto is_sent_once = [&](const ShardedParameter& group) {
     return !group.is_trained() || sums_locally(group);
   };
   meter_.begin_step(micro_batches <= state_.mesh().data_size() ||
@@ -48,18 +48,18 @@ int GradientReducer::senders_in(int64_t round) const {
   return static_cast<int>(std::clamp<int64_t>(micro_batches_ - taken, 0, ranks));
 }
 
-bool GradientReducer::sums_locally(const ShardedGroup& group) const {
+bool GradientReducer::sums_locally(const ShardedParameter& group) const {
   return !reproducible_ && state_.is_usable(group.gradients);
 }
 
-bool GradientReducer::writes_in_place(const ShardedGroup& group, int64_t round) const {
+bool GradientReducer::writes_in_place(const ShardedParameter& group, int64_t round) const {
   // A lone rank's first micro-batch would only be copied there.
   const bool first_of_all = round == 0 && state_.communicator().size() == 1;
   return sums_locally(group) || (first_of_all && state_.is_usable(group.gradients));
 }
 
 void GradientReducer::open(size_t index, int64_t round) {
-  ShardedGroup& group = state_.groups()[index];
+  ShardedParameter& group = state_.groups()[index];
   if (!is_active(round) || group.buffer.has_gradients()) return;
   const bool in_place = writes_in_place(group, round);
   Tensor rows = in_place ? group.gradients
@@ -72,10 +72,10 @@ void GradientReducer::open(size_t index, int64_t round) {
   if (used < rows.size() && (!in_place || (packs_blocks && round == 0))) {
     state_.backend().device().zero(rows.flat_range(used, rows.size() - used), Stream::compute);
   }
-  group.buffer.lend_gradients(std::move(rows), write);
+  group.buffer.attach_gradients(std::move(rows), write);
 
   // A tied head uses only one matrix of its copy, which may hold a position table too.
-  if (group.holding != Holding::tied_second || group.layout.parameters.size() == 1) return;
+  if (group.ownership != StageOwnership::tied_second || group.layout.parameters.size() == 1) return;
   for (const Parameter& parameter : group.layout.parameters) {
     const GradientTarget target =
         Weight(group.buffer, parameter.offset, 1, parameter.size()).gradient();
@@ -85,10 +85,10 @@ void GradientReducer::open(size_t index, int64_t round) {
 }
 
 void GradientReducer::close(size_t index, int64_t round) {
-  ShardedGroup& group = state_.groups()[index];
+  ShardedParameter& group = state_.groups()[index];
   const bool last = (round + 1) * state_.mesh().data_size() >= micro_batches_;
   Tensor outgoing;
-  if (is_active(round)) outgoing = group.buffer.reclaim_gradients(group.layout.size());
+  if (is_active(round)) outgoing = group.buffer.detach_gradients(group.layout.size());
   if (sums_locally(group) && !last) return;
 
   const int64_t first_round = sums_locally(group) ? 0 : round;
@@ -114,7 +114,7 @@ void GradientReducer::close(size_t index, int64_t round) {
 }
 
 // Neighbouring parameters with as many copies go together.
-void GradientReducer::sum_copies(const ShardedGroup& group, const Tensor& rows) const {
+void GradientReducer::sum_copies(const ShardedParameter& group, const Tensor& rows) const {
   Communicator& peers = state_.mesh().tensor();
   const std::vector<Parameter>& parameters = group.layout.parameters;
   for (auto first = parameters.begin(); first != parameters.end();) {
@@ -135,13 +135,13 @@ void GradientReducer::sum_copies(const ShardedGroup& group, const Tensor& rows) 
 
 // Offloaded sums visit the device, so that the host never has to wait for them.
 void GradientReducer::fetch_sum(size_t index, Terms& terms) {
-  const ShardedGroup& group = state_.groups()[index];
+  const ShardedParameter& group = state_.groups()[index];
   if (group.gradients.place == Place::device) {
     terms.sum = state_.own_row(group.gradients);
     return;
   }
   // A stage of few groups comes back for the very sum that it is still storing.
-  if (downloading_ == index) settle(download_);
+  if (downloading_ == index) wait_for(download_);
   terms.sum = state_.passing_rows(group, DType::fp32, 1);
   if (terms.write == Write::overwrite) return;
   Device& device = state_.backend().device();
@@ -150,7 +150,7 @@ void GradientReducer::fetch_sum(size_t index, Terms& terms) {
 }
 
 void GradientReducer::advance_shards() {
-  settle(download_);
+  wait_for(download_);
   for (Row& row : among_shards_) row.advance();
   if (among_shards_.empty() || among_shards_.front().legs > 0) return;
   Row summed = std::move(among_shards_.front());
@@ -180,7 +180,7 @@ void GradientReducer::advance_replicas() {
   if (!among_replicas_.empty() && among_replicas_.front().legs == 1) {
     Row shared = std::move(among_replicas_.front());
     among_replicas_.pop_front();
-    settle(shared.sharing);
+    wait_for(shared.sharing);
     after_data_axes(std::move(shared));
   }
   for (Row& row : among_replicas_) {
@@ -193,7 +193,7 @@ void GradientReducer::advance_replicas() {
 
 // The last stage gets here long before the first, and must not wait for it with work left to do.
 void GradientReducer::after_data_axes(Row row) {
-  if (state_.groups()[row.index].holding == Holding::alone) {
+  if (state_.groups()[row.index].ownership == StageOwnership::alone) {
     finish(row);
   } else {
     tied_.push_back(std::move(row));
@@ -201,19 +201,19 @@ void GradientReducer::after_data_axes(Row row) {
 }
 
 void GradientReducer::finish(const Row& row) {
-  const ShardedGroup& group = state_.groups()[row.index];
+  const ShardedParameter& group = state_.groups()[row.index];
   meter_.add_sum(row.index, row.sum);
   store(row.index, row.sum);
   if (group.masters.rows == 1) return;
   // At stage 0 every rank updates every row.
-  settle(gather_);
+  wait_for(gather_);
   gather_ = shard_wire_.share(group, group.gradients);
 }
 
 void GradientReducer::store(size_t index, const Tensor& sum) {
   const Tensor& resident = state_.groups()[index].gradients;
   if (resident.place == Place::device) return;
-  settle(download_);
+  wait_for(download_);
   Device& device = state_.backend().device();
   download_ =
       transfer_until(device, copy_beside_compute(device, sum, resident, Stream::download), {sum});
@@ -228,8 +228,8 @@ void GradientReducer::end_step() {
     sum_among(state_.backend(), pipeline, std::array{0, pipeline.size() - 1}, row.sum);
     finish(row);
   }
-  settle(download_);
-  settle(gather_);
+  wait_for(download_);
+  wait_for(gather_);
 }
 
 }  // namespace lockstep

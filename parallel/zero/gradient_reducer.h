@@ -47,9 +47,9 @@ class GradientReducer {
 
   bool is_active(int64_t round) const;
   int senders_in(int64_t round) const;
-  bool sums_locally(const ShardedGroup& group) const;
-  bool writes_in_place(const ShardedGroup& group, int64_t round) const;
-  void sum_copies(const ShardedGroup& group, const Tensor& rows) const;
+  bool sums_locally(const ShardedParameter& group) const;
+  bool writes_in_place(const ShardedParameter& group, int64_t round) const;
+  void sum_copies(const ShardedParameter& group, const Tensor& rows) const;
   void fetch_sum(size_t index, Terms& terms);
   void advance_shards();
   void after_shards(Row row);

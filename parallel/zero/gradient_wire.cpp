@@ -47,7 +47,7 @@ GradientWire::GradientWire(ShardedState& state, Axis axis, bool ordered)
   }
 }
 
-GradientFormat GradientWire::format_of(const ShardedGroup& group) const {
+GradientFormat GradientWire::format_of(const ShardedParameter& group) const {
   return {state_.backend(), group, state_.options().gradient_compression};
 }
 
@@ -56,7 +56,7 @@ bool GradientWire::uses_library() const {
          reducers_.prefers_reduce_scatter();
 }
 
-ReductionPtr GradientWire::reduce(const ShardedGroup& group, Terms terms) const {
+ReductionPtr GradientWire::reduce(const ShardedParameter& group, Terms terms) const {
   const GradientFormat format = format_of(group);
   if (terms.senders > 0) {
     if (uses_library()) return reduce_by_library(reducers_, format, std::move(terms));
@@ -70,7 +70,7 @@ ReductionPtr GradientWire::reduce(const ShardedGroup& group, Terms terms) const 
   return reduce_directly(reducers_, format, std::move(terms));
 }
 
-TransferPtr GradientWire::share(const ShardedGroup& group, const Tensor& rows) const {
+TransferPtr GradientWire::share(const ShardedParameter& group, const Tensor& rows) const {
   const GradientFormat format = format_of(group);
   Device& device = format.device();
   if (!format.packs()) return gatherers_.all_gather(rows, device.record(Stream::compute));
@@ -92,9 +92,9 @@ void sum_among(Backend& backend, Communicator& peers, std::span<const int> membe
   const Tensor mine = part(own);
   const Tensor terms = backend.allocator().empty(DType::fp32, count - 1, mine.size());
 
-  std::vector<Parcel> their_parts;
-  std::vector<Parcel> my_terms;
-  std::vector<Parcel> my_sum;
+  std::vector<P2POp> their_parts;
+  std::vector<P2POp> my_terms;
+  std::vector<P2POp> my_sum;
   for (int64_t member = 0; member < count; ++member) {
     if (member == own) continue;
     if (part(member).size() > 0) their_parts.push_back({members[member], part(member)});

@@ -12,16 +12,16 @@ class GradientWire {
   // `ordered` keeps every sum in rank order.
   GradientWire(ShardedState& state, Axis axis, bool ordered);
 
-  ReductionPtr reduce(const ShardedGroup& group, Terms terms) const;
+  ReductionPtr reduce(const ShardedParameter& group, Terms terms) const;
   // No reduction has more. Groups whose ranks go on to talk along the other data-parallel axis get
   // the same number, however each lies in nodes.
   int legs() const { return legs_; }
 
   // An all-gather, after which all ranks have the same bits in every row, their own included.
-  TransferPtr share(const ShardedGroup& group, const Tensor& rows) const;
+  TransferPtr share(const ShardedParameter& group, const Tensor& rows) const;
 
  private:
-  GradientFormat format_of(const ShardedGroup& group) const;
+  GradientFormat format_of(const ShardedParameter& group) const;
   bool uses_library() const;
 
   ShardedState& state_;

@@ -8,7 +8,7 @@ namespace {
 
 View flat(const View& rows) { return rows.reshaped(1, rows.size()); }
 
-bool is_offloaded(const ShardedGroup& group) { return group.masters.place == Place::host; }
+bool is_offloaded(const ShardedParameter& group) { return group.masters.place == Place::host; }
 
 }  // namespace
 
@@ -17,8 +17,8 @@ ShardUpdater::ShardUpdater(ShardedState& state, Kernels& host_kernels)
   for (size_t index = 0; index < state.groups().size(); ++index) {
     if (state.groups()[index].is_trained()) trained_.push_back(index);
   }
-  const ShardedGroup& largest = *std::ranges::max_element(
-      state.groups(), {}, [](const ShardedGroup& group) { return group.masters.size(); });
+  const ShardedParameter& largest = *std::ranges::max_element(
+      state.groups(), {}, [](const ShardedParameter& group) { return group.masters.size(); });
   if (!is_offloaded(largest)) return;
   Allocator& allocator = state.backend().allocator();
   const int64_t count = largest.masters.size();
@@ -34,7 +34,7 @@ ShardUpdater::ShardUpdater(ShardedState& state, Kernels& host_kernels)
 }
 
 void ShardUpdater::publish_masters() {
-  state_.settle_weights();
+  state_.wait_for_weights();
   state_.mesh().all().block_host(state_.backend().device().record(Stream::compute));
   run(
       [](const ShardUpdate& shard) {
@@ -50,7 +50,7 @@ void ShardUpdater::run(const Rule& rule, bool with_gradients) {
   if (downloads) start_download(0);
   for (size_t turn = 0; turn < count; ++turn) {
     const size_t index = trained_[turn];
-    ShardedGroup& group = state_.groups()[index];
+    ShardedParameter& group = state_.groups()[index];
     if (downloads && turn + 1 < count) start_download(turn + 1);
     EventPtr uploaded;
     if (is_offloaded(group)) {
@@ -69,7 +69,7 @@ void ShardUpdater::run(const Rule& rule, bool with_gradients) {
 }
 
 ShardUpdate ShardUpdater::resident_views(Kernels& kernels, size_t index) const {
-  const ShardedGroup& group = state_.groups()[index];
+  const ShardedParameter& group = state_.groups()[index];
   return {kernels,
           index,
           state_.first_updated(group),

@@ -9,30 +9,30 @@
 
 namespace lockstep {
 
-ShardedState::ShardedState(std::vector<ParameterGroup> groups, DType precision,
+ShardedState::ShardedState(std::vector<FlatParameter> groups, DType precision,
                            const ParallelOptions& options, Backend& backend, Mesh& mesh,
-                           std::span<const Holding> holdings)
+                           std::span<const StageOwnership> ownerships)
     : backend_(backend),
       mesh_(mesh),
       options_(options),
       precision_(precision),
       groups_(groups.size()) {
   for (size_t index = 0; index < groups.size(); ++index) {
-    ShardedGroup& group = groups_[index];
+    ShardedParameter& group = groups_[index];
     group.layout = std::move(groups[index]);
     if (group.layout.frozen) group.buffer.freeze();
-    if (!holdings.empty()) group.holding = holdings[index];
-    if (group.holding != Holding::absent) allocate(group);
+    if (!ownerships.empty()) group.ownership = ownerships[index];
+    if (group.ownership != StageOwnership::absent) allocate(group);
   }
-  for (ShardedGroup& group : groups_) {
-    for (const ShardedGroup& other : groups_) {
+  for (ShardedParameter& group : groups_) {
+    for (const ShardedParameter& other : groups_) {
       if (2 * other.shard_size > 3 * group.shard_size) continue;
       group.buffer_size = std::max(group.buffer_size, other.shard_size);
     }
   }
 }
 
-void ShardedState::allocate(ShardedGroup& group) const {
+void ShardedState::allocate(ShardedParameter& group) const {
   const int64_t ranks = communicator().size();
   const auto rows = [&](int sharded_from) {
     return options_.zero_stage >= sharded_from ? 1 : ranks;
@@ -59,14 +59,15 @@ void ShardedState::allocate(ShardedGroup& group) const {
 }
 
 int ShardedState::copies_of(const Parameter& parameter) const {
-  return parameter.box.count == 0 ? mesh_.tensor().size() : parameter.box.copies;
+  return parameter.slice.count == 0 ? mesh_.tensor().size() : parameter.slice.copies;
 }
 
-bool ShardedState::has_first_copy(const ShardedGroup& group, const Parameter& parameter) const {
-  return group.holding != Holding::tied_second && mesh_.tensor().rank() % copies_of(parameter) == 0;
+bool ShardedState::has_first_copy(const ShardedParameter& group, const Parameter& parameter) const {
+  return group.ownership != StageOwnership::tied_second &&
+         mesh_.tensor().rank() % copies_of(parameter) == 0;
 }
 
-Tensor ShardedState::passing_rows(const ShardedGroup& group, DType dtype, int64_t rows) const {
+Tensor ShardedState::passing_rows(const ShardedParameter& group, DType dtype, int64_t rows) const {
   const Tensor buffer = backend_.allocator().empty(dtype, rows, group.buffer_size);
   return buffer.flat_range(0, rows * group.shard_size).reshaped(rows, group.shard_size);
 }
@@ -75,18 +76,18 @@ Tensor ShardedState::own_row(const Tensor& rows) const {
   return is_whole(rows) ? rows.row_range(communicator().rank(), 1) : rows;
 }
 
-Tensor ShardedState::updated_rows(const ShardedGroup& group, const Tensor& rows) const {
+Tensor ShardedState::updated_rows(const ShardedParameter& group, const Tensor& rows) const {
   return is_whole(group.masters) ? rows : own_row(rows);
 }
 
-int64_t ShardedState::first_updated(const ShardedGroup& group) const {
+int64_t ShardedState::first_updated(const ShardedParameter& group) const {
   return is_whole(group.masters) ? 0 : communicator().rank() * group.shard_size;
 }
 
-void ShardedState::add_pieces(const ShardedGroup& group, const Tensor& like_masters, Extent extent,
-                              std::vector<Piece>& pieces) const {
+void ShardedState::add_shards(const ShardedParameter& group, const Tensor& like_masters,
+                              ShardExtent extent, std::vector<ParameterShard>& pieces) const {
   if (!group.is_trained()) return;
-  const bool unique = extent == Extent::unique;
+  const bool unique = extent == ShardExtent::unique;
   Tensor held = like_masters;
   int64_t first_held = first_updated(group);
   if (unique) {
@@ -106,16 +107,16 @@ void ShardedState::add_pieces(const ShardedGroup& group, const Tensor& like_mast
 }
 
 void ShardedState::fill_frozen(const ReadElements& read) {
-  settle_weights();
-  for (ShardedGroup& group : groups_) {
-    if (!group.layout.frozen || group.holding == Holding::absent) continue;
+  wait_for_weights();
+  for (ShardedParameter& group : groups_) {
+    if (!group.layout.frozen || group.ownership == StageOwnership::absent) continue;
     if (!backend_.device().only_counts()) read_own_row(group, read);
     if (group.weights.rows == 1) continue;
     communicator().all_gather(group.weights, backend_.device().record(Stream::compute))->finish();
   }
 }
 
-void ShardedState::read_own_row(const ShardedGroup& group, const ReadElements& read) const {
+void ShardedState::read_own_row(const ShardedParameter& group, const ReadElements& read) const {
   constexpr int64_t kBufferElements = int64_t{1} << 20;
   const Tensor row = own_row(group.weights);
   const int64_t row_first = communicator().rank() * group.shard_size;
@@ -139,15 +140,15 @@ void ShardedState::read_own_row(const ShardedGroup& group, const ReadElements& r
 int64_t ShardedState::bytes(Place place) const {
   const auto there = [&](const View& view) { return view.place == place ? view.bytes() : 0; };
   int64_t total = 0;
-  for (const ShardedGroup& group : groups_) {
+  for (const ShardedParameter& group : groups_) {
     total += there(group.weights) + there(group.gradients);
     if (!group.masters_are_weights) total += there(group.masters);
   }
   return total;
 }
 
-void ShardedState::settle_weights() {
-  for (ShardedGroup& group : groups_) settle(group.arrival);
+void ShardedState::wait_for_weights() {
+  for (ShardedParameter& group : groups_) wait_for(group.arrival);
 }
 
 }  // namespace lockstep

@@ -14,7 +14,7 @@
 namespace lockstep {
 
 // What a pipeline stage has to do with a group.
-enum class Holding : uint8_t {
+enum class StageOwnership : uint8_t {
   alone,
   absent,       // other stages have it
   tied_first,   // the first and the last stage each have a copy, and this is the first
@@ -24,9 +24,9 @@ enum class Holding : uint8_t {
 // What this rank keeps of one group. The group's flat buffer is padded and cut into one row for
 // each rank of the shard axis; each tensor here has either all the rows or only this rank's. An
 // absent group has no tensors, and a frozen one only weights.
-struct ShardedGroup {
-  ParameterGroup layout;
-  Holding holding = Holding::alone;
+struct ShardedParameter {
+  FlatParameter layout;
+  StageOwnership ownership = StageOwnership::alone;
   int64_t shard_size = 0;
   int64_t buffer_size = 0;  // at least that: see ShardedState::passing_rows
   Tensor weights;           // in the training precision; sharded at stage 3
@@ -36,11 +36,11 @@ struct ShardedGroup {
   TransferPtr arrival;  // brings the weights up to date
   WeightBuffer buffer;  // what the model sees
 
-  bool is_trained() const { return holding != Holding::absent && !layout.frozen; }
+  bool is_trained() const { return ownership != StageOwnership::absent && !layout.frozen; }
 };
 
 // Which of this rank's elements a list of pieces covers.
-enum class Extent : uint8_t {
+enum class ShardExtent : uint8_t {
   updated,  // all that it updates: at stage 0, everything
   unique,   // its own share, so that the ranks together have each element once; it may be empty
 };
@@ -54,8 +54,8 @@ using ReadElements =
 class ShardedState {
  public:
   // `holdings` is by group; without it, this rank has them all.
-  ShardedState(std::vector<ParameterGroup> groups, DType precision, const ParallelOptions& options,
-               Backend& backend, Mesh& mesh, std::span<const Holding> holdings = {});
+  ShardedState(std::vector<FlatParameter> groups, DType precision, const ParallelOptions& options,
+               Backend& backend, Mesh& mesh, std::span<const StageOwnership> ownerships = {});
   ShardedState(const ShardedState&) = delete;
   ShardedState& operator=(const ShardedState&) = delete;
 
@@ -65,31 +65,31 @@ class ShardedState {
   Communicator& communicator() const { return mesh_.shard(); }
   const ParallelOptions& options() const { return options_; }
   DType precision() const { return precision_; }
-  std::vector<ShardedGroup>& groups() { return groups_; }
-  const std::vector<ShardedGroup>& groups() const { return groups_; }
+  std::vector<ShardedParameter>& groups() { return groups_; }
+  const std::vector<ShardedParameter>& groups() const { return groups_; }
 
   bool is_whole(const View& rows) const { return rows.rows == communicator().size(); }
   // Whole and on the device: the model can work on it where it lies.
   bool is_usable(const View& rows) const { return is_whole(rows) && rows.place == Place::device; }
   Tensor own_row(const Tensor& rows) const;
   // The rows that the group's masters cover.
-  Tensor updated_rows(const ShardedGroup& group, const Tensor& rows) const;
+  Tensor updated_rows(const ShardedParameter& group, const Tensor& rows) const;
   // Where those begin in the group's flat buffer.
-  int64_t first_updated(const ShardedGroup& group) const;
+  int64_t first_updated(const ShardedParameter& group) const;
 
   // How many neighbouring ranks of the tensor group hold the same elements of the parameter.
   int copies_of(const Parameter& parameter) const;
   // Whether this is the copy that files and norms take, of all along the tensor and pipeline axes.
-  bool has_first_copy(const ShardedGroup& group, const Parameter& parameter) const;
+  bool has_first_copy(const ShardedParameter& group, const Parameter& parameter) const;
 
   // Device memory for rows of the group while they travel. Groups of like size take buffers of one
   // size, so that each can reuse the others'.
-  Tensor passing_rows(const ShardedGroup& group, DType dtype, int64_t rows) const;
+  Tensor passing_rows(const ShardedParameter& group, DType dtype, int64_t rows) const;
 
   // Appends the parameters' parts of a tensor laid out as the group's masters. There are none
   // unless the group is trained.
-  void add_pieces(const ShardedGroup& group, const Tensor& like_masters, Extent extent,
-                  std::vector<Piece>& pieces) const;
+  void add_shards(const ShardedParameter& group, const Tensor& like_masters, ShardExtent extent,
+                  std::vector<ParameterShard>& pieces) const;
 
   // Collective: fills the weights of the frozen groups. Each rank reads its own row, through a
   // small buffer, and no fp32 copy is made on the device.
@@ -98,17 +98,17 @@ class ShardedState {
   int64_t bytes(Place place) const;
 
   // Call before the state is dropped, unless an error is ending the job.
-  void settle_weights();
+  void wait_for_weights();
 
  private:
-  void allocate(ShardedGroup& group) const;
-  void read_own_row(const ShardedGroup& group, const ReadElements& read) const;
+  void allocate(ShardedParameter& group) const;
+  void read_own_row(const ShardedParameter& group, const ReadElements& read) const;
 
   Backend& backend_;
   Mesh& mesh_;
   ParallelOptions options_;
   DType precision_;
-  std::vector<ShardedGroup> groups_;
+  std::vector<ShardedParameter> groups_;
 };
 
 }  // namespace lockstep

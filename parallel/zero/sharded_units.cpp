@@ -26,22 +26,23 @@ std::vector<size_t> first_users(std::span<const Unit> units, size_t groups) {
 
 }  // namespace
 
-std::vector<Holding> holdings_of(std::span<const Unit> units, std::span<const UnitRange> chunks,
-                                 size_t groups) {
+std::vector<StageOwnership> stage_ownership(std::span<const Unit> units,
+                                            std::span<const UnitRange> chunks, size_t groups) {
   const std::vector<size_t> first_here = first_users(units, chunks, groups);
-  std::vector<Holding> holdings(groups, Holding::alone);
+  std::vector<StageOwnership> ownerships(groups, StageOwnership::alone);
   for (size_t unit = 0; unit < units.size(); ++unit) {
     const auto has_unit = [&](const UnitRange& run) { return unit >= run.first && unit < run.end; };
     if (std::ranges::any_of(chunks, has_unit)) continue;
     for (const size_t group : units[unit].groups) {
       if (first_here[group] == units.size()) {
-        holdings[group] = Holding::absent;
+        ownerships[group] = StageOwnership::absent;
       } else {
-        holdings[group] = first_here[group] < unit ? Holding::tied_first : Holding::tied_second;
+        ownerships[group] =
+            first_here[group] < unit ? StageOwnership::tied_first : StageOwnership::tied_second;
       }
     }
   }
-  return holdings;
+  return ownerships;
 }
 
 ShardedUnits::ShardedUnits(std::vector<Unit> units, std::vector<UnitRange> chunks,

@@ -25,8 +25,8 @@ struct UnitRange {
 };
 
 // By group: what a rank with these chunks of the chain has to do with it.
-std::vector<Holding> holdings_of(std::span<const Unit> units, std::span<const UnitRange> chunks,
-                                 size_t groups);
+std::vector<StageOwnership> stage_ownership(std::span<const Unit> units,
+                                            std::span<const UnitRange> chunks, size_t groups);
 
 // Wraps a model's units, so that each finds its weights there and its gradients taken care of.
 class ShardedUnits {
@@ -40,7 +40,7 @@ class ShardedUnits {
   // Around a step with backward passes.
   void begin_gradient(int64_t micro_batches);
   void end_gradient();
-  GradientFigures gradient_figures() const { return meter_.figures(); }
+  GradientMetrics gradient_metrics() const { return meter_.figures(); }
 
   // A rank with no micro-batch in this round passes a function that does nothing.
   Function sharded(size_t unit, int64_t round, Function function);

@@ -17,11 +17,11 @@ void WeightGatherer::acquire(const GroupSet& groups) {
   start_gathering(groups);
   if (uses_.size() > 1) start_gathering(uses_[1]);
   for (const size_t index : groups) {
-    ShardedGroup& group = state_.groups()[index];
+    ShardedParameter& group = state_.groups()[index];
     const auto gathered = gathered_.find(index);
     const bool resident = gathered == gathered_.end();
-    settle(resident ? group.arrival : gathered->second.arrival);
-    group.buffer.lend_values(resident ? group.weights : gathered->second.rows);
+    wait_for(resident ? group.arrival : gathered->second.arrival);
+    group.buffer.attach_values(resident ? group.weights : gathered->second.rows);
   }
 }
 
@@ -29,7 +29,7 @@ void WeightGatherer::release() {
   const GroupSet groups = std::move(uses_.front());
   uses_.pop_front();
   for (const size_t index : groups) {
-    state_.groups()[index].buffer.reclaim_values();
+    state_.groups()[index].buffer.detach_values();
     const bool used_next = !uses_.empty() && std::ranges::count(uses_.front(), index) > 0;
     if (!used_next) gathered_.erase(index);
   }
@@ -39,9 +39,9 @@ void WeightGatherer::start_gathering(const GroupSet& groups) {
   Backend& backend = state_.backend();
   Communicator& communicator = state_.communicator();
   for (const size_t index : groups) {
-    ShardedGroup& group = state_.groups()[index];
+    ShardedParameter& group = state_.groups()[index];
     if (state_.is_usable(group.weights) || gathered_.contains(index)) continue;
-    settle(group.arrival);
+    wait_for(group.arrival);
     const Tensor rows = state_.passing_rows(group, group.weights.dtype, communicator.size());
     const EventPtr own_row_placed =
         copy_beside_compute(backend.device(), group.weights, state_.own_row(rows), Stream::upload);

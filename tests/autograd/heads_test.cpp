@@ -78,13 +78,13 @@ class HeadOps : public ::testing::Test {
     const TapeContext context{*backend_, tokens_};
     WeightBuffer student;
     WeightBuffer teacher;
-    student.lend_values(head_);
-    teacher.lend_values(teacher_head_);
+    student.attach_values(head_);
+    teacher.attach_values(teacher_head_);
     const Tensor dhead = backend_->allocator().zeros(DType::fp32, kIds, head_.cols);
     if (frozen_) {
       student.freeze();
     } else {
-      student.lend_gradients(dhead, Write::overwrite);
+      student.attach_gradients(dhead, Write::overwrite);
     }
     const auto slice = [&](WeightBuffer& buffer, int64_t cols) {
       return Weight(buffer, first * cols, end - first, cols);

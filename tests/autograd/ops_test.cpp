@@ -22,7 +22,7 @@ constexpr int64_t kWeights = 400;
 
 class Ops : public ::testing::Test {
  protected:
-  Ops() { buffer_.lend_values(weights_); }
+  Ops() { buffer_.attach_values(weights_); }
 
   Weight weight(int64_t rows, int64_t cols) {
     used_ += rows * cols;
@@ -49,12 +49,13 @@ class Ops : public ::testing::Test {
 
   // The input's gradient, then the weights'.
   std::vector<float> gradients(const Function& function, const Tensor& x) {
-    buffer_.lend_gradients(random_tensor(*backend_, DType::fp32, 1, kWeights, 4), Write::overwrite);
+    buffer_.attach_gradients(random_tensor(*backend_, DType::fp32, 1, kWeights, 4),
+                             Write::overwrite);
     Tape tape(context_, Keep::everything);
     const Tensor y = tape.forward(function, x);
     const Tensor dx = tape.backward(y ? direction(y) : Tensor());
     std::vector<float> all = dx ? read_floats(*backend_, dx) : std::vector<float>();
-    const std::vector<float> dw = read_floats(*backend_, buffer_.reclaim_gradients(used_));
+    const std::vector<float> dw = read_floats(*backend_, buffer_.detach_gradients(used_));
     all.insert(all.end(), dw.begin(), dw.begin() + used_);
     return all;
   }
@@ -147,7 +148,7 @@ TEST_F(Ops, SlicesOfBothEmbeddings) {
 TEST_F(Ops, AdaptersOnSomeOutputsOfAFrozenMatrix) {
   WeightBuffer frozen;
   frozen.freeze();
-  frozen.lend_values(random_tensor(*backend_, DType::fp32, 1, 54, 7));
+  frozen.attach_values(random_tensor(*backend_, DType::fp32, 1, 54, 7));
   const Adapters adapters{weight(4, 5), {{weight(3, 2), 0}, {weight(4, 2), 5}}, 1.5F};
   expect_finite_differences(
       [&](Tape& t, const Var& x) {
@@ -159,7 +160,7 @@ TEST_F(Ops, AdaptersOnSomeOutputsOfAFrozenMatrix) {
 TEST_F(Ops, EachAdapterDropsItsOwnInputs) {
   WeightBuffer frozen;
   frozen.freeze();
-  frozen.lend_values(backend_->allocator().zeros(DType::fp32, 1, 45));
+  frozen.attach_values(backend_->allocator().zeros(DType::fp32, 1, 45));
   Adapters adapters{weight(4, 5), {{weight(3, 2), 0, 1}, {weight(4, 2), 5, 2}}, 1.5F, dropout(), 3};
   const Function function = [&](Tape& t, const Var& x) {
     return linear(t, x, {frozen, 0, 9, 5}, {}, adapters);
@@ -174,7 +175,7 @@ TEST_F(Ops, EachAdapterDropsItsOwnInputs) {
 TEST_F(Ops, TrainedRowsOfAFrozenTiedTable) {
   WeightBuffer frozen;
   frozen.freeze();
-  frozen.lend_values(random_tensor(*backend_, DType::fp32, 1, 30, 7));
+  frozen.attach_values(random_tensor(*backend_, DType::fp32, 1, 30, 7));
   Weight table(frozen, 0, 6, 5);
   // The last is another rank's.
   const std::vector<int64_t> trained = {1, 4, 5, 8};
@@ -284,7 +285,7 @@ TEST_F(Ops, RecomputeKeepsLessAndChangesNoBit) {
 
 TEST_F(Ops, BackwardFreesWhatLaterNodesSaved) {
   const Function block = mlp_block();
-  buffer_.lend_gradients(backend_->allocator().empty(DType::fp32, 1, kWeights), Write::overwrite);
+  buffer_.attach_gradients(backend_->allocator().empty(DType::fp32, 1, kWeights), Write::overwrite);
   int64_t live_at_first_node = 0;
   Tape tape(context_, Keep::everything);
   const Tensor dy = direction(tape.forward(
@@ -308,7 +309,7 @@ TEST_F(Ops, MisuseNamesTheOpAndTheSizes) {
     objective([&](Tape& t, const Var& x) { return linear(t, x, matrix); }, input(5));
   };
   EXPECT_THAT(run, ThrowsMessage<Error>(HasSubstr("linear: 5 features in fp32 against a 3x4")));
-  buffer_.reclaim_values();
+  buffer_.detach_values();
   EXPECT_THAT(run, ThrowsMessage<Error>(HasSubstr("not gathered")));
 }
 

@@ -91,16 +91,16 @@ class LaggingDevice : public Device {
 };
 
 // The trained groups, with each matrix split by rows or columns. The first rank has the vectors.
-std::vector<ParameterGroup> boxed_groups(const ModelOptions& model, TensorPart part) {
-  std::vector<ParameterGroup> groups;
-  for (const ParameterGroup& whole : parameter_groups(model)) {
+std::vector<FlatParameter> sliced_groups(const ModelOptions& model, TensorPart part) {
+  std::vector<FlatParameter> groups;
+  for (const FlatParameter& whole : parameter_groups(model)) {
     if (whole.frozen) continue;
-    ParameterGroup& group = groups.emplace_back();
+    FlatParameter& group = groups.emplace_back();
     for (Parameter parameter : whole.parameters) {
       const int axis =
           parameter.shape.size() == 2 && parameter.shape[1] >= parameter.shape[0] ? 1 : 0;
       if (parameter.shape.size() == 2) {
-        parameter.box = split_box(axis, parameter.shape[axis], 1, part);
+        parameter.slice = split_slice(axis, parameter.shape[axis], 1, part);
       } else if (part.rank > 0) {
         continue;
       }
@@ -115,17 +115,17 @@ std::vector<ParameterGroup> boxed_groups(const ModelOptions& model, TensorPart p
 class FakeState {
  public:
   FakeState(const FakeJob& job, const World& world, Allocator& allocator)
-      : groups_(boxed_groups(job.config.model, {world.rank() % job.tensor, job.tensor})) {
+      : groups_(sliced_groups(job.config.model, {world.rank() % job.tensor, job.tensor})) {
     const int shard = world.rank() / job.tensor;
     const int shards = world.size() / job.tensor;
-    for (const ParameterGroup& group : groups_) {
+    for (const FlatParameter& group : groups_) {
       const int64_t begin = group.size() * shard / shards;
       const int64_t end = group.size() * (shard + 1) / shards;
       for (const Parameter& parameter : group.parameters) {
         const int64_t first = std::max(begin, parameter.offset);
         const int64_t count = std::min(end, parameter.offset + parameter.size()) - first;
         if (count <= 0) continue;
-        for (std::vector<Piece>* list : lists()) {
+        for (std::vector<ParameterShard>* list : lists()) {
           list->push_back(
               {&parameter, first - parameter.offset, allocator.empty(DType::fp32, 1, count)});
         }
@@ -133,13 +133,13 @@ class FakeState {
     }
   }
 
-  const StatePieces& pieces() const { return pieces_; }
+  const StateShards& pieces() const { return pieces_; }
 
   // Returns how many values that changed.
   int64_t set_to(int64_t step) {
     int64_t changed = 0;
     for (int state = 0; state < 3; ++state) {
-      for (const Piece& piece : *lists()[state]) {
+      for (const ParameterShard& piece : *lists()[state]) {
         for_each_run(
             *piece.parameter, piece.first, piece.values.size(), [&](const ElementRun& run) {
               for (int64_t i = 0; i < run.count; ++i) {
@@ -154,12 +154,12 @@ class FakeState {
   }
 
  private:
-  std::array<std::vector<Piece>*, 3> lists() {
+  std::array<std::vector<ParameterShard>*, 3> lists() {
     return {&pieces_.masters, &pieces_.first_moments, &pieces_.second_moments};
   }
 
-  std::vector<ParameterGroup> groups_;
-  StatePieces pieces_;
+  std::vector<FlatParameter> groups_;
+  StateShards pieces_;
 };
 
 Progress progress_at(const FakeJob& job, int64_t step) {

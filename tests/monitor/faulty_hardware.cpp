@@ -22,9 +22,9 @@ bool is_faulty() { return variable("OMPI_COMM_WORLD_RANK", 0) == variable("FAULT
 LoadedStep real_next(DataLoader*) asm("__real__ZN8lockstep10DataLoader4nextEv");
 LoadedStep faulty_next(DataLoader*) asm("__wrap__ZN8lockstep10DataLoader4nextEv");
 Tensor real_gradients(WeightBuffer*,
-                      int64_t) asm("__real__ZN8lockstep12WeightBuffer17reclaim_gradientsEl");
+                      int64_t) asm("__real__ZN8lockstep12WeightBuffer16detach_gradientsEl");
 Tensor faulty_gradients(WeightBuffer*,
-                        int64_t) asm("__wrap__ZN8lockstep12WeightBuffer17reclaim_gradientsEl");
+                        int64_t) asm("__wrap__ZN8lockstep12WeightBuffer16detach_gradientsEl");
 
 LoadedStep faulty_next(DataLoader* loader) {
   ++steps_drawn;

@@ -106,14 +106,14 @@ TrialOutcome train_on(const Config& config, const Placement& placement) {
   }
   const StepBatch valid = batch_of(3, 0, *placement.mesh);
   outcome.valid_loss = trainer.evaluate(valid).loss;
-  trainer.settle();
-  for (const Piece& piece : trainer.pieces(Extent::updated).masters) {
+  trainer.synchronize();
+  for (const ParameterShard& piece : trainer.shards(ShardExtent::updated).masters) {
     for_each_run(*piece.parameter, piece.first, piece.values.size(), [&](const ElementRun& run) {
       const float* first = piece.values.as<float>() + run.done;
       outcome.masters[{piece.parameter->name, run.whole_first}].assign(first, first + run.count);
     });
   }
-  for (const Piece& piece : trainer.pieces(Extent::unique).masters) {
+  for (const ParameterShard& piece : trainer.shards(ShardExtent::unique).masters) {
     outcome.unique_elements += piece.values.size();
   }
   return outcome;
@@ -251,7 +251,7 @@ TEST(Reproducible, TheChainFromNodeToNodeKeepsTheBits) {
     const Traffic before = placement.mesh->sent(Axis::shard);
     // Three rounds, the last with a sender on two of the nodes.
     const StepResult step = trainer.step(batch_of(21, 0, *placement.mesh), 1e-2);
-    trainer.settle();
+    trainer.synchronize();
     return std::pair(step.gradient_hash, placement.mesh->sent(Axis::shard) - before);
   };
   const auto one_rank = trained(config, alone(config)).first;
@@ -289,8 +289,9 @@ TEST(Evidence, TakesOnePassOverARanksGradientAStepUnlessAskedForAll) {
     StepBatch batch = batch_of(micro_batches, 0, *placement.mesh);
     batch.total_targets = 100;
     const StepResult step = trainer.step(batch, 1e-2);
-    trainer.settle();
-    return std::pair(step.rank_norms, trainer.model().gradient_figures().ranks_cover_all_rounds);
+    trainer.synchronize();
+    return std::pair(step.rank_norms,
+                     trainer.model().gradient_metrics().ranks_cover_all_micro_batches);
   };
   const auto [first_round, whole] = norms(8, 2, RankNorms::automatic);
   EXPECT_TRUE(whole);
@@ -334,7 +335,7 @@ TEST(LossScaling, AnOverflowAnywhereSkipsTheStepEverywhereAndLeavesNoTrace) {
   EXPECT_EQ(trainer.counters().loss_scale, 0x1p29);
   trainer.start(Counters{.loss_scale = 64});
   EXPECT_EQ(trainer.step(batch, 1e-2).skip, Skip::none);
-  trainer.settle();
+  trainer.synchronize();
 }
 
 TEST(Evidence, NamesTheUnitAndTheRanksThatWentWrong) {
@@ -343,7 +344,7 @@ TEST(Evidence, NamesTheUnitAndTheRanksThatWentWrong) {
   const Placement placement = on_nodes(config);
   Trainer trainer(config, placement);
   trainer.draw_weights();
-  for (const Piece& piece : trainer.pieces(Extent::updated).masters) {
+  for (const ParameterShard& piece : trainer.shards(ShardExtent::updated).masters) {
     if (piece.parameter->name.starts_with("model.layers.2.mlp")) piece.values.as<float>()[0] = NAN;
   }
   trainer.start();
@@ -355,7 +356,7 @@ TEST(Evidence, NamesTheUnitAndTheRanksThatWentWrong) {
               ::testing::ElementsAre(finite, finite, finite, broken, broken, 0));
   EXPECT_THAT(trainer.step(batch, 1e-2).rank_norms,
               ::testing::ElementsAre(broken, broken, 0, 0, broken, broken, 0, 0));
-  trainer.settle();
+  trainer.synchronize();
 }
 
 // Wide enough that the padding of shards is small beside them.
@@ -374,7 +375,7 @@ class SentBytes : public ::testing::Test {
     initialise(trainer);
     const Traffic before = mesh.sent(axis);
     trainer.step(batch_of(kRounds * mesh.data_size(), 0, mesh), 1e-3);
-    trainer.settle();
+    trainer.synchronize();
     return {mesh.sent(axis).bytes - before.bytes,
             mesh.sent(axis).between_nodes - before.between_nodes};
   }

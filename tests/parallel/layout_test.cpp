@@ -20,7 +20,7 @@ TEST(Schedule, IdlesForTheShareThatItsFormulaGives) {
   for (const int ranks : {1, 2, 3, 4, 7}) {
     for (int chunks = 1; chunks <= (ranks > 1 ? 3 : 1); ++chunks) {
       for (int rounds = chunks == 1 ? 1 : ranks; rounds < 4 * ranks; ++rounds) {
-        EXPECT_NEAR(idle_share({ranks, chunks}, rounds),
+        EXPECT_NEAR(bubble_fraction({ranks, chunks}, rounds),
                     (ranks - 1.0) / (chunks * rounds + ranks - 1), 1e-12)
             << ranks << " ranks, " << chunks << " chunks, " << rounds << " rounds";
       }
@@ -92,12 +92,12 @@ TEST(Stages, AreCutByCost) {
   EXPECT_EQ(first_of_last_stage(), 7);
 }
 
-TEST(Boxes, CoverAParameterOnce) {
+TEST(TensorSlices, CoverAParameterOnce) {
   for (const int axis : {0, 1}) {
     std::vector<int> seen(35);
     for (int rank = 0; rank < 3; ++rank) {
       Parameter matrix{.shape = {5, 7}};
-      matrix.box = split_box(axis, matrix.shape[axis], 1, {rank, 3});
+      matrix.slice = split_slice(axis, matrix.shape[axis], 1, {rank, 3});
       for (const auto& [first, end] : {std::pair<int64_t, int64_t>{0, 3}, {3, matrix.size()}}) {
         for_each_run(matrix, first, end - first, [&](const ElementRun& run) {
           for (int64_t i = 0; i < run.count; ++i) ++seen.at(run.whole_first + i);
@@ -109,9 +109,9 @@ TEST(Boxes, CoverAParameterOnce) {
 }
 
 // `plan` takes the first rank of a tensor group for its largest.
-TEST(Boxes, OfTheFirstRankAreTheLargest) {
-  EXPECT_EQ(split_box(0, 257, 1, {0, 4}).count, 65);
-  EXPECT_EQ(split_box(0, 257, 1, {3, 4}).count, 64);
+TEST(TensorSlices, OfTheFirstRankAreTheLargest) {
+  EXPECT_EQ(split_slice(0, 257, 1, {0, 4}).count, 65);
+  EXPECT_EQ(split_slice(0, 257, 1, {3, 4}).count, 64);
 }
 
 TEST(MeshLayout, KeepsTensorAndShardGroupsInsideNodesHoweverRanksAreDealt) {

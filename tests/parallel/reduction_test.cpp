@@ -31,7 +31,7 @@ class TurnTaker final : public Communicator {
   int rank() const override { return rank_; }
   int size() const override { return static_cast<int>(network_.nodes.size()); }
 
-  TransferPtr exchange(const std::vector<Parcel>& sends, const std::vector<Parcel>& receives,
+  TransferPtr exchange(const std::vector<P2POp>& sends, const std::vector<P2POp>& receives,
                        const EventPtr&) override {
     for (const auto& [peer, values] : sends) {
       network_.letters[{rank_, peer}].emplace_back(values.as<char>(), values.bytes());
@@ -42,8 +42,8 @@ class TurnTaker final : public Communicator {
   }
   TransferPtr all_to_all(const Tensor& outgoing, const Tensor& incoming, int senders,
                          const EventPtr& ready) override {
-    std::vector<Parcel> sends;
-    std::vector<Parcel> receives;
+    std::vector<P2POp> sends;
+    std::vector<P2POp> receives;
     for (int peer = 0; peer < size(); ++peer) {
       if (peer != rank_ && rank_ < senders) sends.push_back({peer, outgoing.row_range(peer, 1)});
       if (peer != rank_ && peer < senders) receives.push_back({peer, incoming.row_range(peer, 1)});
@@ -59,19 +59,20 @@ class TurnTaker final : public Communicator {
 
  private:
   struct Delivery final : Transfer {
-    Delivery(Network& from, int to, std::vector<Parcel> wanted)
+    Delivery(Network& from, int to, std::vector<P2POp> wanted)
         : network(from), rank(to), receives(std::move(wanted)) {}
     void finish() override {
       for (const auto& [peer, values] : receives) {
-        std::deque<std::string>& box = network.letters[{peer, rank}];
-        require(!box.empty() && std::ssize(box.front()) == values.bytes(), "nothing fitting came");
-        box.front().copy(values.as<char>(), box.front().size());
-        box.pop_front();
+        std::deque<std::string>& inbox = network.letters[{peer, rank}];
+        require(!inbox.empty() && std::ssize(slice.front()) == values.bytes(),
+                "nothing fitting came");
+        inbox.front().copy(values.as<char>(), slice.front().size());
+        inbox.pop_front();
       }
     }
     Network& network;
     int rank;
-    std::vector<Parcel> receives;
+    std::vector<P2POp> receives;
   };
 
   Network& network_;
@@ -103,7 +104,7 @@ Sums summed(Route route, const std::vector<int>& nodes, int senders, Write write
     }
     return values;
   };
-  const ShardedGroup group{.shard_size = kRowValues, .buffer_size = kRowValues};
+  const ShardedParameter group{.shard_size = kRowValues, .buffer_size = kRowValues};
   const GradientFormat format(*backend, group, compression);
   const NodeSpans spans(nodes);
   Network network{nodes};
@@ -126,7 +127,7 @@ Sums summed(Route route, const std::vector<int>& nodes, int senders, Write write
   for (bool done = false; !done; ++result.legs) {
     for (const ReductionPtr& reduction : reductions) done = reduction->advance();
   }
-  for (const auto& [pair, box] : network.letters) EXPECT_THAT(box, ::testing::IsEmpty());
+  for (const auto& [pair, inbox] : network.letters) EXPECT_THAT(slice, ::testing::IsEmpty());
   result.values.assign(sums.as<float>(), sums.as<float>() + sums.size());
   result.bytes_out = network.bytes_out;
   return result;

@@ -26,7 +26,7 @@ class DeafCommunicator final : public Communicator {
   TransferPtr reduce_scatter(const Tensor&, const EventPtr&) override { return nothing(); }
   bool prefers_reduce_scatter() const override { return true; }
   TransferPtr all_reduce(const Tensor&, const EventPtr&) override { return nothing(); }
-  TransferPtr exchange(const std::vector<Parcel>&, const std::vector<Parcel>&,
+  TransferPtr exchange(const std::vector<P2POp>&, const std::vector<P2POp>&,
                        const EventPtr&) override {
     return nothing();
   }

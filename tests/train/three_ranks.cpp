@@ -40,7 +40,7 @@ class CountingCommunicator final : public Communicator {
   TransferPtr all_reduce(const Tensor& values, const EventPtr& ready) override {
     return inner_->all_reduce(values, ready);
   }
-  TransferPtr exchange(const std::vector<Parcel>& sends, const std::vector<Parcel>& receives,
+  TransferPtr exchange(const std::vector<P2POp>& sends, const std::vector<P2POp>& receives,
                        const EventPtr& ready) override {
     return inner_->exchange(sends, receives, ready);
   }
@@ -100,7 +100,7 @@ TEST_P(Stage, SendsWhatItsFormulaSaysBesideTheCompute) {
   counts_->sent = 0;
   constexpr int64_t kRounds = 2;
   trainer.step(random_batch(kRounds * 3, 50, world()), 1e-3);
-  trainer.settle();
+  trainer.synchronize();
 
   const int64_t passes[] = {2, 2, kRounds + 1, 3 * kRounds};
   const double bound =
@@ -124,7 +124,7 @@ TEST_P(Stage, TakesNoMemoryAfterTheFirstStep) {
     trainer.step(random_batch(5, 50, world()), 1e-3);
     trainer.evaluate(random_batch(4, 33, world()));
     trainer.step(random_batch(2, 17, world()), 1e-3);
-    trainer.settle();
+    trainer.synchronize();
     EXPECT_EQ(trainer.memory().peak, peak);
   }
 }
@@ -133,7 +133,7 @@ TEST_P(Stage, AnOverflowOnOneRankSkipsTheStepOnAll) {
   config_.train.precision = placement_.precision = DType::fp16;
   Trainer trainer(config_, placement_);
   trainer.draw_weights();
-  const StatePieces all = trainer.pieces(Extent::updated);
+  const StateShards all = trainer.shards(ShardExtent::updated);
   // Token 0's embedding is past fp16's range, and only rank 1 will look it up.
   if (all.masters[0].first == 0) all.masters[0].values.as<float>()[0] = 1e6F;
   trainer.start(Counters{.loss_scale = 1024});
@@ -141,7 +141,7 @@ TEST_P(Stage, AnOverflowOnOneRankSkipsTheStepOnAll) {
   std::ranges::fill(batch.micro_batches[0].input_ids, world().rank() == 1 ? 0 : 1);
 
   const auto hashes = [&] {
-    const StatePieces mine = trainer.pieces(Extent::unique);
+    const StateShards mine = trainer.shards(ShardExtent::unique);
     Device& device = placement_.backend->device();
     const std::string masters = weights_hash(mine.masters, device, world());
     return masters + weights_hash(mine.second_moments, device, world());
@@ -154,7 +154,7 @@ TEST_P(Stage, AnOverflowOnOneRankSkipsTheStepOnAll) {
   std::ranges::fill(batch.micro_batches[0].input_ids, 1);
   EXPECT_EQ(trainer.step(batch, 1e-3).skip, Skip::none);
   EXPECT_NE(hashes(), before);
-  trainer.settle();
+  trainer.synchronize();
 }
 
 INSTANTIATE_TEST_SUITE_P(Zero, Stage, ::testing::Range(0, 4));

@@ -52,7 +52,7 @@ TEST_F(OneRank, TheHashSeesOneBitAndOneSwap) {
   const Placement placement = quiet_placement(config_, *world_);
   Trainer trainer(config_, placement);
   initialise(trainer);
-  const std::vector<Piece> masters = trainer.pieces(Extent::unique).masters;
+  const std::vector<ParameterShard> masters = trainer.shards(ShardExtent::unique).masters;
   const auto hash = [&] { return weights_hash(masters, placement.backend->device(), *world_); };
   auto* values = masters[1].values.as<float>();
   const std::string before = hash();

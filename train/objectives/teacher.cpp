@@ -69,7 +69,7 @@ StoredModel open_teacher(const Config& config, const Notify& notify) {
 std::string teacher_fingerprint(const StoredModel& teacher) {
   uint64_t hash = 0;
   std::vector<float> values;
-  for (const ParameterGroup& group : parameter_groups(teacher.shape)) {
+  for (const FlatParameter& group : parameter_groups(teacher.shape)) {
     for (const Parameter& parameter : group.parameters) {
       values.resize(std::min(parameter.size(), kFingerprintValues));
       teacher.weights->read(parameter, 0, values);

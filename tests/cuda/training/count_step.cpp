@@ -70,7 +70,7 @@ nlohmann::json count_step(const Config& config, World& world) {
                               {"written", job.cost.written},
                               {"flops", job.cost.flops}});
   }
-  trainer.settle();
+  trainer.synchronize();
   world.barrier();
   return counts;
 }

@@ -21,16 +21,16 @@ void check_mpi(int status, std::string_view call);
 
 // What ranks tell each other of their health: who is at work, who waits and who has failed. A
 // thread of its own answers for a rank that is busy. docs/design.md gives the rules.
-class RollCall {
+class Watchdog {
  public:
   using Seconds = Activity::Seconds;
   using OnSilence = std::function<void(const std::string& message)>;
 
   // Collective.
-  RollCall();
-  ~RollCall() { stop(); }
-  RollCall(const RollCall&) = delete;
-  RollCall& operator=(const RollCall&) = delete;
+  Watchdog();
+  ~Watchdog() { stop(); }
+  Watchdog(const Watchdog&) = delete;
+  Watchdog& operator=(const Watchdog&) = delete;
 
   // Starts the thread. With `on_silence`, it also watches the rank before this one, even while
   // this one waits for no rank; all ranks or none must then give one.
@@ -47,7 +47,7 @@ class RollCall {
 
  private:
   // Empty messages between hosts, told apart by their tags.
-  enum class Note : uint8_t { roll_call, waiting, working, pulse, failed, failed_too };
+  enum class Note : uint8_t { ping, waiting, working, pulse, failed, failed_too };
 
   void watch(const OnSilence& on_silence);
   // These three need the lock.
@@ -56,7 +56,7 @@ class RollCall {
   void send_to_all(Note note);
 
   bool poll_for(Seconds limit, const std::function<bool()>& done);
-  bool call_roll(const std::function<bool()>& done);
+  bool ping_all(const std::function<bool()>& done);
   Seconds time_to_answer() const;
   std::string silence_of(const std::vector<int>& ranks) const;
 

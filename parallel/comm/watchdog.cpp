@@ -1,4 +1,4 @@
-#include "parallel/comm/roll_call.h"
+#include "parallel/comm/watchdog.h"
 
 #include <fmt/ranges.h>
 
@@ -19,7 +19,7 @@ using namespace std::chrono_literals;
 
 constexpr auto kSampleInterval = 100ms;
 constexpr auto kPulseInterval = 1s;
-constexpr auto kShortestRollCall = 2s;
+constexpr auto kShortestPing = 2s;
 // Long enough for a claim to cross any network.
 constexpr auto kClaimGrace = 250ms;
 
@@ -33,7 +33,7 @@ void check_mpi(int status, std::string_view call) {
   fail("{} failed with error {}: {}", call, status, std::string_view(reason.data(), length));
 }
 
-RollCall::RollCall() {
+Watchdog::Watchdog() {
   check_mpi(MPI_Comm_dup(MPI_COMM_WORLD, &channel_), "MPI_Comm_dup");
   check_mpi(MPI_Comm_rank(channel_, &rank_), "MPI_Comm_rank");
   check_mpi(MPI_Comm_size(channel_, &size_), "MPI_Comm_size");
@@ -41,20 +41,20 @@ RollCall::RollCall() {
   answers_.resize(size_);
 }
 
-void RollCall::start(std::vector<std::string> hosts, OnSilence on_silence) {
+void Watchdog::start(std::vector<std::string> hosts, OnSilence on_silence) {
   hosts_ = std::move(hosts);
   watcher_ = std::async(std::launch::async, [this, tell = std::move(on_silence)] { watch(tell); });
 }
 
 // An error of MPI that ended the thread is dropped: the rank meets it in its own next call.
-void RollCall::stop() {
+void Watchdog::stop() {
   if (!watcher_.valid()) return;
   stop_.set_value();
   watcher_ = {};
 }
 
 // Pulses go round a ring, so that a healthy job of any size opens no more connections for them.
-void RollCall::watch(const OnSilence& on_silence) {
+void Watchdog::watch(const OnSilence& on_silence) {
   const std::future<void> stopped = stop_.get_future();
   Seconds since_own_pulse{0};
   while (stopped.wait_for(kSampleInterval) == std::future_status::timeout) {
@@ -77,16 +77,16 @@ void RollCall::watch(const OnSilence& on_silence) {
   }
 }
 
-std::optional<RollCall::Note> RollCall::own_state() const {
-  if (activity_.idle_time() < std::max<Seconds>(kShortestRollCall, timeout_)) return Note::working;
+std::optional<Watchdog::Note> Watchdog::own_state() const {
+  if (activity_.idle_time() < std::max<Seconds>(kShortestPing, timeout_)) return Note::working;
   return is_waiting_ ? std::optional(Note::waiting) : std::nullopt;
 }
 
-RollCall::Seconds RollCall::time_to_answer() const {
-  return std::max<Seconds>(kShortestRollCall, timeout_.load() / 10);
+Watchdog::Seconds Watchdog::time_to_answer() const {
+  return std::max<Seconds>(kShortestPing, timeout_.load() / 10);
 }
 
-std::string RollCall::silence_of(const std::vector<int>& ranks) const {
+std::string Watchdog::silence_of(const std::vector<int>& ranks) const {
   std::vector<std::string> names;
   names.reserve(ranks.size());
   for (const int rank : ranks) names.push_back(name_of_rank(rank, hosts_[rank]));
@@ -94,21 +94,21 @@ std::string RollCall::silence_of(const std::vector<int>& ranks) const {
                      fmt::join(names, ", "), timeout_.load().count());
 }
 
-void RollCall::wait_until(const std::function<bool()>& done) {
+void Watchdog::wait_until(const std::function<bool()>& done) {
   is_waiting_ = true;
-  const auto leave = [](RollCall* self) {
+  const auto leave = [](Watchdog* self) {
     self->has_waited_ = true;
     self->is_waiting_ = false;
     note_progress();
   };
-  const std::unique_ptr<RollCall, decltype(leave)> at_exit(this, leave);
+  const std::unique_ptr<Watchdog, decltype(leave)> at_exit(this, leave);
   read_notes();
   if (poll_for(timeout_, done)) return;
-  while (!call_roll(done)) {
+  while (!ping_all(done)) {
   }
 }
 
-bool RollCall::poll_for(Seconds limit, const std::function<bool()>& done) {
+bool Watchdog::poll_for(Seconds limit, const std::function<bool()>& done) {
   const auto began = Clock::now();
   while (!done()) {
     if (Clock::now() - began > limit) return false;
@@ -121,11 +121,11 @@ bool RollCall::poll_for(Seconds limit, const std::function<bool()>& done) {
 
 // The rank that a wait is stuck on may itself be waiting for the culprit, so all are asked.
 // Returns whether `done` came true meanwhile.
-bool RollCall::call_roll(const std::function<bool()>& done) {
+bool Watchdog::ping_all(const std::function<bool()>& done) {
   std::unique_lock lock(mutex_);
   std::ranges::fill(answers_, std::nullopt);
   answers_[rank_] = own_state();
-  send_to_all(Note::roll_call);
+  send_to_all(Note::ping);
   lock.unlock();
   const Clock::time_point called = Clock::now();
   if (poll_for(time_to_answer(), done)) return true;
@@ -146,20 +146,20 @@ bool RollCall::call_roll(const std::function<bool()>& done) {
       timeout_.load().count());
 }
 
-void RollCall::send_note(int peer, Note note) {
+void Watchdog::send_note(int peer, Note note) {
   MPI_Request request = MPI_REQUEST_NULL;
   check_mpi(MPI_Isend(nullptr, 0, MPI_BYTE, peer, static_cast<int>(note), channel_, &request),
             "MPI_Isend");
   check_mpi(MPI_Request_free(&request), "MPI_Request_free");
 }
 
-void RollCall::send_to_all(Note note) {
+void Watchdog::send_to_all(Note note) {
   for (int peer = 0; peer < size_; ++peer) {
     if (peer != rank_) send_note(peer, note);
   }
 }
 
-void RollCall::read_notes() {
+void Watchdog::read_notes() {
   const std::lock_guard lock(mutex_);
   while (true) {
     int found = 0;
@@ -170,7 +170,7 @@ void RollCall::read_notes() {
     check_mpi(MPI_Recv(nullptr, 0, MPI_BYTE, peer, status.MPI_TAG, channel_, MPI_STATUS_IGNORE),
               "MPI_Recv");
     switch (const auto note = static_cast<Note>(status.MPI_TAG)) {
-      case Note::roll_call:
+      case Note::ping:
         if (const std::optional<Note> state = own_state()) send_note(peer, *state);
         break;
       case Note::pulse:
@@ -189,7 +189,7 @@ void RollCall::read_notes() {
 }
 
 // The first rank to fail speaks, and the lowest of those that fail together.
-std::optional<std::string> RollCall::claim_failure(std::string_view message) {
+std::optional<std::string> Watchdog::claim_failure(std::string_view message) {
   is_failing_ = true;
   // A note that has arrived shows only after a few turns of MPI's progress engine.
   for (int turn = 0; turn < 100; ++turn) read_notes();
@@ -203,7 +203,7 @@ std::optional<std::string> RollCall::claim_failure(std::string_view message) {
   });
   lock.lock();
   if (lowest_failed_.value_or(rank_) < rank_) return {};
-  return all_have_failed ? std::string(message) : said_by(rank_, hosts_[rank_], message);
+  return all_have_failed ? std::string(message) : error_of_rank(rank_, hosts_[rank_], message);
 }
 
 }  // namespace lockstep
