@@ -20,16 +20,16 @@ std::vector<Unit> decoder_units(const ModelOptions& options) {
     units.push_back({block_name(static_cast<int64_t>(unit) - 1), {unit}});
   }
   const bool tied = options.shape.tie_word_embeddings;
-  units.push_back({"head", tied ? GroupSet{last, 0} : GroupSet{last}});
+  units.push_back({"head", tied ? FlatIndices{last, 0} : FlatIndices{last}});
   if (!options.lora) return units;
 
   const std::vector<FlatParameter> groups = parameter_groups(options);
   for (Unit& unit : units) {
     for (size_t index = last + 1; index < groups.size(); ++index) {
-      if (is_lora_group_of(groups[index], groups[unit.groups[0]])) unit.groups.push_back(index);
+      if (is_lora_group_of(groups[index], groups[unit.flats[0]])) unit.flats.push_back(index);
     }
   }
-  if (tied && trains_embedding(options)) units.back().groups.push_back(units.front().groups.back());
+  if (tied && trains_embedding(options)) units.back().flats.push_back(units.front().flats.back());
   return units;
 }
 
@@ -61,7 +61,7 @@ Decoder::Layers Decoder::find_layers(const ModelOptions& options, ShardedState& 
   std::vector<ShardedParameter>& groups = state.groups();
   const auto groups_of = [&](size_t unit) {
     WeightGroups found{groups[unit]};
-    for (const size_t index : units_[unit].groups) {
+    for (const size_t index : units_[unit].flats) {
       if (with_lora && is_lora_group_of(groups[index].layout, found.own.layout)) {
         found.lora = &groups[index];
       }

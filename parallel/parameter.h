@@ -9,10 +9,16 @@
 
 namespace lockstep {
 
-enum class Initial : uint8_t { normal, ones, zeros };
+enum class Initial : uint8_t { normal, ones, zeros, fan_in };
 
 // This rank's place among those that split each layer between them.
 struct TensorPart {
+  int rank = 0;
+  int size = 1;
+};
+
+// This rank's place among those that share one set of routed experts.
+struct ExpertPart {
   int rank = 0;
   int size = 1;
 };
@@ -22,8 +28,9 @@ struct TensorPart {
 struct TensorSlice {
   int axis = 0;
   int64_t first = 0;
-  int64_t count = 0;  // 0 for the whole parameter
-  int copies = 1;     // how many neighbouring ranks of the tensor group hold this same box
+  int64_t count = 0;    // 0 for the whole parameter
+  int copies = 1;       // how many neighbouring ranks of the tensor group hold this same slice
+  int64_t granule = 1;  // the axis is cut only at multiples of this
 };
 
 // This rank's share of an axis that may be cut at multiples of `granule`. Shares differ by at most
@@ -38,13 +45,15 @@ struct Parameter {
   bool decays = false;
   Initial initial = Initial::normal;
   TensorSlice slice;  // what this rank's flat buffer has of it
+  double lr_factor = 1;
+  std::string matrix;  // the block's matrix that it is, or is rows of. Empty for other parameters.
 
   int64_t whole_size() const {
     int64_t count = 1;
     for (const int64_t extent : shape) count *= extent;
     return count;
   }
-  // Of the box.
+  // Of the slice.
   int64_t size() const {
     return slice.count == 0 ? whole_size() : whole_size() / shape[slice.axis] * slice.count;
   }
@@ -59,30 +68,44 @@ struct Parameter {
 struct FlatParameter {
   std::string name;
   std::vector<Parameter> parameters;
-  bool frozen = false;  // weights only: no gradient, masters or moments
+  bool frozen = false;  // weights only: no gradient, masters or optimizer states
+  bool expert = false;  // has only this expert rank's routed experts
+  // State that is saved but gets no gradient, such as a router's bias. It is fp32 in any precision,
+  // and stays whole on the device.
+  bool buffer = false;
 
   int64_t size() const {
     return parameters.empty() ? 0 : parameters.back().offset + parameters.back().size();
   }
 };
 
+// The flat parameters that one unit reads at once, by index.
+using FlatIndices = std::vector<size_t>;
+
+// What sharding needs to know of one link in a model's chain.
+struct Unit {
+  std::string name;
+  FlatIndices flats;  // a tied one is named by several units
+  bool backward_reads_weights = true;
+};
+
 // A run of one parameter's elements that this rank holds. Initialisation, import, hashing and
 // checkpoints see the state only as pieces, so none of them knows the layout.
 struct ParameterShard {
   const Parameter* parameter = nullptr;
-  int64_t first = 0;  // in the row-major order of the parameter's box
+  int64_t first = 0;  // in the row-major order of the parameter's slice
   Tensor values;      // fp32 [1, count], in either place
 };
 
-// Elements that are neighbours both in a box and in the whole parameter.
+// Elements that are neighbours both in a slice and in the whole parameter.
 struct ElementRun {
   int64_t whole_first = 0;  // in the whole parameter's row-major order
   int64_t done = 0;         // the elements of the runs before this one
   int64_t count = 0;
 };
 
-// Calls `use` with the runs that make up elements [first, first + count) of the box, in order. That
-// is one run, unless the box has only some of the columns.
+// Calls `use` with the runs that make up elements [first, first + count) of the slice, in order.
+// That is one run, unless the slice has only some of the columns.
 template <typename Use>
 void for_each_run(const Parameter& parameter, int64_t first, int64_t count, const Use& use) {
   const TensorSlice& slice = parameter.slice;

@@ -14,7 +14,7 @@ std::vector<size_t> first_users(std::span<const Unit> units, std::span<const Uni
   std::vector<size_t> users(groups, units.size());
   for (const UnitRange& range : ranges) {
     for (size_t unit = range.first; unit < range.end; ++unit) {
-      for (const size_t group : units[unit].groups) users[group] = std::min(users[group], unit);
+      for (const size_t group : units[unit].flats) users[group] = std::min(users[group], unit);
     }
   }
   return users;
@@ -33,7 +33,7 @@ std::vector<StageOwnership> stage_ownership(std::span<const Unit> units,
   for (size_t unit = 0; unit < units.size(); ++unit) {
     const auto has_unit = [&](const UnitRange& run) { return unit >= run.first && unit < run.end; };
     if (std::ranges::any_of(chunks, has_unit)) continue;
-    for (const size_t group : units[unit].groups) {
+    for (const size_t group : units[unit].flats) {
       if (first_here[group] == units.size()) {
         ownerships[group] = StageOwnership::absent;
       } else {
@@ -56,14 +56,14 @@ ShardedUnits::ShardedUnits(std::vector<Unit> units, std::vector<UnitRange> chunk
       reducer_(state, meter_, reproducible) {}
 
 void ShardedUnits::expect(std::span<const Instruction> instructions) {
-  std::deque<GroupSet> uses;
+  std::deque<FlatIndices> uses;
   for (const Instruction& instruction : instructions) {
     if (!instruction.action) continue;
     const bool forward = instruction.action->kind == Action::forward;
     const auto [first, end] = chunks_[instruction.action->chunk];
     for (size_t place = 0; place < end - first; ++place) {
       const Unit& unit = units_[forward ? first + place : end - 1 - place];
-      if (forward || unit.backward_reads_weights) uses.push_back(unit.groups);
+      if (forward || unit.backward_reads_weights) uses.push_back(unit.flats);
     }
   }
   gatherer_.expect(std::move(uses));
@@ -77,8 +77,8 @@ void ShardedUnits::end_gradient() {
 }
 
 void ShardedUnits::hold(size_t unit) {
-  gatherer_.expect({units_[unit].groups});
-  gatherer_.acquire(units_[unit].groups);
+  gatherer_.expect({units_[unit].flats});
+  gatherer_.acquire(units_[unit].flats);
 }
 
 Function ShardedUnits::sharded(size_t unit, int64_t round, Function function) {
@@ -86,7 +86,7 @@ Function ShardedUnits::sharded(size_t unit, int64_t round, Function function) {
     const ProfileRange range(state_.backend().device(), units_[unit].name.c_str());
     auto inner =
         std::make_shared<Tape>(tape.context(), tape.recording() ? Keep::everything : Keep::nothing);
-    gatherer_.acquire(units_[unit].groups);
+    gatherer_.acquire(units_[unit].flats);
     Tensor y = inner->forward(function, x.value);
     gatherer_.release();
     return tape.nest(x, std::move(y), [this, unit, round, inner](Tensor dy) {

@@ -11,13 +11,6 @@
 
 namespace lockstep {
 
-// What sharding needs to know of one link in a model's chain.
-struct Unit {
-  std::string name;
-  GroupSet groups;  // a tied group is named by several units
-  bool backward_reads_weights = true;
-};
-
 // The units [first, end) of a chain: one pipeline stage.
 struct UnitRange {
   size_t first = 0;

@@ -7,12 +7,12 @@
 
 namespace lockstep {
 
-void WeightGatherer::expect(std::deque<GroupSet> uses) {
+void WeightGatherer::expect(std::deque<FlatIndices> uses) {
   require(uses_.empty(), "{} planned uses of weights never came", uses_.size());
   uses_ = std::move(uses);
 }
 
-void WeightGatherer::acquire(const GroupSet& groups) {
+void WeightGatherer::acquire(const FlatIndices& groups) {
   require(!uses_.empty() && uses_.front() == groups, "weights were used out of the planned order");
   start_gathering(groups);
   if (uses_.size() > 1) start_gathering(uses_[1]);
@@ -26,7 +26,7 @@ void WeightGatherer::acquire(const GroupSet& groups) {
 }
 
 void WeightGatherer::release() {
-  const GroupSet groups = std::move(uses_.front());
+  const FlatIndices groups = std::move(uses_.front());
   uses_.pop_front();
   for (const size_t index : groups) {
     state_.groups()[index].buffer.detach_values();
@@ -35,7 +35,7 @@ void WeightGatherer::release() {
   }
 }
 
-void WeightGatherer::start_gathering(const GroupSet& groups) {
+void WeightGatherer::start_gathering(const FlatIndices& groups) {
   Backend& backend = state_.backend();
   Communicator& communicator = state_.communicator();
   for (const size_t index : groups) {

@@ -8,9 +8,6 @@
 
 namespace lockstep {
 
-// The groups that one unit reads at once.
-using GroupSet = std::vector<size_t>;
-
 // Lends the model its weights, use by use. Sharded ones are gathered one use ahead and let go
 // right after.
 class WeightGatherer {
@@ -18,9 +15,9 @@ class WeightGatherer {
   explicit WeightGatherer(ShardedState& state) : state_(state) {}
 
   // The coming uses, in order; the same on every rank.
-  void expect(std::deque<GroupSet> uses);
+  void expect(std::deque<FlatIndices> uses);
   // `groups` must be the next use.
-  void acquire(const GroupSet& groups);
+  void acquire(const FlatIndices& groups);
   void release();
 
  private:
@@ -29,10 +26,10 @@ class WeightGatherer {
     TransferPtr arrival;
   };
 
-  void start_gathering(const GroupSet& groups);
+  void start_gathering(const FlatIndices& groups);
 
   ShardedState& state_;
-  std::deque<GroupSet> uses_;
+  std::deque<FlatIndices> uses_;
   std::map<size_t, Gathered> gathered_;
 };
 
