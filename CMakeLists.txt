@@ -18,7 +18,8 @@ find_package(Threads REQUIRED)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 
 # Each folder may use only those before it.
-foreach(folder core hub kernels autograd parallel optim model data train selfcheck launch api)
+foreach(folder core hub kernels autograd parallel optim model data monitor config checkpoint
+               train plan inference selfcheck launch api)
   add_subdirectory(${folder})
 endforeach()
 

@@ -5,8 +5,8 @@
 #include <thread>
 
 #include "api/errors.h"
+#include "checkpoint/same_input.h"
 #include "core/error.h"
-#include "train/same_input.h"
 
 namespace lockstep {
 namespace {

@@ -16,7 +16,8 @@
 #include "launch/versions/versions.h"
 #include "parallel/comm/agreement.h"
 #include "parallel/comm/slurm.h"
-#include "train/train.h"
+#include "plan/launch_planner.h"
+#include "train/loop/train.h"
 
 namespace lockstep {
 namespace {
@@ -130,7 +131,9 @@ TrainingResult Job::train(const RunConfig& config, const TrainingHooks& hooks) {
     const Config& settings = config.state_->config;
     ignore_file_size_signal();
     check_slurm_tasks(world);
-    if (lockstep::train(settings, world, Clock::now(), listener) == Outcome::stopped) return {};
+    if (lockstep::train(settings, launch_planner(), world, Clock::now(), listener) ==
+        Outcome::stopped)
+      return {};
     return {stored_summary(settings, world)};
   });
   if (thrown_by_hook) std::rethrow_exception(thrown_by_hook);

@@ -2,7 +2,7 @@
 
 #include <lockstep/lockstep.h>
 
-#include "train/options.h"
+#include "config/config.h"
 
 namespace lockstep {
 

@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "train/options.h"
+#include "config/config.h"
 
 namespace lockstep {
 

@@ -5,12 +5,12 @@
 #include <optional>
 
 #include "checkpoint/run_state.h"
+#include "config/config.h"
 #include "core/device.h"
 #include "core/text.h"
 #include "model/weight_source.h"
+#include "monitor/logs/run_folder.h"
 #include "parallel/comm/world.h"
-#include "train/options.h"
-#include "train/run_folder.h"
 
 namespace lockstep {
 

@@ -5,13 +5,13 @@
 #include <vector>
 
 #include "checkpoint/stored_model.h"
+#include "checkpoint/weights_hash.h"
 #include "hub/models.h"
 #include "model/hub/adapter_folder.h"
 #include "model/hub/adapter_writer.h"
 #include "model/hub/model_folder.h"
 #include "model/token_tables.h"
-#include "train/run_files.h"
-#include "train/weights_hash.h"
+#include "monitor/logs/run_files.h"
 
 namespace lockstep {
 namespace {

@@ -11,7 +11,7 @@
 #include "model/hub/adapter_folder.h"
 #include "model/hub/model_folder.h"
 #include "model/hub/safetensors.h"
-#include "train/run_files.h"
+#include "monitor/logs/run_files.h"
 
 namespace lockstep {
 namespace {

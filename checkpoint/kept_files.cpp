@@ -4,6 +4,7 @@
 
 #include "checkpoint/catalog.h"
 #include "checkpoint/shard_file.h"
+#include "checkpoint/weights_hash.h"
 #include "core/file.h"
 #include "core/integers.h"
 #include "data/tokenizer/tokenizer_files.h"
@@ -11,7 +12,6 @@
 #include "model/hub/staged_folder.h"
 #include "model/parameters.h"
 #include "parallel/comm/agreement.h"
-#include "train/weights_hash.h"
 
 namespace lockstep {
 namespace {

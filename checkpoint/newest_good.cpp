@@ -5,7 +5,7 @@
 #include "checkpoint/catalog.h"
 #include "checkpoint/checksum.h"
 #include "parallel/comm/agreement.h"
-#include "train/same_hash.h"
+#include "parallel/comm/same_hash.h"
 
 namespace lockstep {
 namespace {

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "checkpoint/manifest.h"
+#include "config/config.h"
 #include "model/weight_source.h"
-#include "train/options.h"
 
 // Which settings may change when a run goes on, and when it is forked.
 namespace lockstep {

@@ -5,11 +5,11 @@
 
 #include "checkpoint/kept_files.h"
 #include "checkpoint/launches.h"
+#include "checkpoint/same_input.h"
 #include "checkpoint/stored_model.h"
 #include "model/lora_start.h"
 #include "model/token_tables.h"
 #include "parallel/comm/agreement.h"
-#include "train/same_input.h"
 
 namespace lockstep {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "checkpoint/newest_good.h"
 #include "checkpoint/resume_policy.h"
-#include "train/run_folder.h"
+#include "monitor/logs/run_folder.h"
 
 namespace lockstep {
 

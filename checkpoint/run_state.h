@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
+#include "checkpoint/training_state.h"
 #include "core/dtype.h"
 #include "model/hub/config_json.h"
-#include "train/training_state.h"
 
 namespace lockstep {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "train/options.h"
+#include "config/config.h"
 
 namespace lockstep {
 

@@ -4,7 +4,7 @@
 
 #include "checkpoint/run_start.h"
 #include "core/text.h"
-#include "train/run_folder.h"
+#include "monitor/logs/run_folder.h"
 
 namespace lockstep {
 

@@ -8,8 +8,8 @@
 #include "checkpoint/checksum.h"
 #include "checkpoint/manifest.h"
 #include "core/file.h"
-#include "train/details.h"
-#include "train/run_files.h"
+#include "core/json.h"
+#include "monitor/logs/run_files.h"
 
 namespace lockstep {
 namespace {

@@ -6,14 +6,14 @@
 
 #include "checkpoint/kept_files.h"
 #include "checkpoint/newest_good.h"
+#include "checkpoint/weights_hash.h"
 #include "hub/models.h"
 #include "model/hub/adapter_config.h"
 #include "model/hub/adapter_folder.h"
 #include "model/hub/model_folder.h"
 #include "model/merged_weights.h"
 #include "model/token_tables.h"
-#include "train/run_files.h"
-#include "train/weights_hash.h"
+#include "monitor/logs/run_files.h"
 
 namespace lockstep {
 namespace {

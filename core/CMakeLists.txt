@@ -1,1 +1,1 @@
-lockstep_library(core PUBLIC fmt::fmt PRIVATE OpenMP::OpenMP_CXX)
+lockstep_library(core PUBLIC fmt::fmt PRIVATE nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX)

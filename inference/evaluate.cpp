@@ -6,15 +6,15 @@
 #include <nlohmann/json.hpp>
 
 #include "checkpoint/checkpoint_reader.h"
+#include "checkpoint/same_input.h"
 #include "checkpoint/stored_model.h"
 #include "core/clock.h"
 #include "core/error.h"
 #include "data/validation_loader.h"
 #include "inference/inference_placement.h"
 #include "parallel/comm/agreement.h"
-#include "train/advice.h"
-#include "train/same_input.h"
-#include "train/step_runner.h"
+#include "train/setup/advice.h"
+#include "train/step/step_runner.h"
 
 namespace lockstep {
 namespace {

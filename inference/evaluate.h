@@ -4,11 +4,11 @@
 #include <string>
 #include <vector>
 
+#include "config/config.h"
 #include "core/text.h"
 #include "inference/evaluate_pairs.h"
 #include "model/weight_source.h"
 #include "parallel/comm/world.h"
-#include "train/options.h"
 
 namespace lockstep {
 

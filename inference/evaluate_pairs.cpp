@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "monitor/gather.h"
+#include "parallel/comm/gather.h"
 
 namespace lockstep {
 

@@ -8,7 +8,7 @@
 #include "core/error.h"
 #include "data/chat/chat_template.h"
 #include "inference/inference_placement.h"
-#include "train/advice.h"
+#include "train/setup/advice.h"
 
 namespace lockstep {
 namespace {

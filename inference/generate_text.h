@@ -5,10 +5,10 @@
 #include <vector>
 
 #include "checkpoint/stored_model.h"
+#include "config/config.h"
 #include "core/text.h"
 #include "inference/prompts.h"
 #include "inference/sample_printer.h"
-#include "train/options.h"
 
 namespace lockstep {
 

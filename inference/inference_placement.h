@@ -1,6 +1,6 @@
 #pragma once
 
-#include "train/placement.h"
+#include "train/setup/placement.h"
 
 namespace lockstep {
 

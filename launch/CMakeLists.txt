@@ -1,16 +1,10 @@
 find_package(CLI11 REQUIRED)
-find_package(yaml-cpp REQUIRED)
-# The target was renamed in version 0.8.
-if(NOT TARGET yaml-cpp::yaml-cpp)
-  add_library(yaml-cpp::yaml-cpp ALIAS yaml-cpp)
-endif()
 
 add_subdirectory(versions)
 
-lockstep_library(launch FOLDERS config config/keys
-                 PUBLIC lockstep_selfcheck lockstep_train lockstep_data lockstep_model lockstep_parallel
-                        lockstep_hub
-                 PRIVATE lockstep_versions CLI11::CLI11 nlohmann_json::nlohmann_json yaml-cpp::yaml-cpp)
+lockstep_library(launch FOLDERS config
+                 PUBLIC lockstep_inference lockstep_plan lockstep_selfcheck
+                 PRIVATE lockstep_versions CLI11::CLI11 nlohmann_json::nlohmann_json)
 set_source_files_properties(command_line.cpp PROPERTIES
                             # CLI11 takes far longer to optimise than to run. Not -O0: the linker may
                             # take this file's copies of std::string's members for the whole program.

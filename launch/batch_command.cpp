@@ -6,15 +6,15 @@
 
 #include "checkpoint/fork_point.h"
 #include "checkpoint/manifest.h"
+#include "config/value_kinds.h"
 #include "core/error.h"
 #include "core/output.h"
 #include "data/read_corpus.h"
 #include "data/show_rows.h"
 #include "data/step_rows.h"
 #include "launch/config/load_config.h"
-#include "launch/config/value_kinds.h"
 #include "launch/flag_values.h"
-#include "monitor/rollbacks.h"
+#include "monitor/logs/rollbacks.h"
 
 namespace lockstep {
 namespace {

@@ -5,8 +5,8 @@
 #include <CLI/Formatter.hpp>
 #include <algorithm>
 
+#include "config/nearest.h"
 #include "core/error.h"
-#include "launch/config/nearest.h"
 #include "launch/versions/versions.h"
 
 namespace lockstep {

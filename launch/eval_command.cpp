@@ -1,11 +1,11 @@
 #include "launch/eval_command.h"
 
+#include "checkpoint/same_input.h"
+#include "config/keys.h"
 #include "core/error.h"
 #include "core/output.h"
 #include "inference/evaluate.h"
 #include "launch/config/inference_config.h"
-#include "launch/config/keys.h"
-#include "train/same_input.h"
 
 namespace lockstep {
 namespace {

@@ -4,13 +4,13 @@
 #include <filesystem>
 
 #include "checkpoint/stored_model.h"
+#include "config/setting.h"
 #include "core/error.h"
 #include "core/file.h"
 #include "data/formats/data_file.h"
 #include "data/tokenizer/tokenizer_files.h"
 #include "hub/datasets.h"
 #include "hub/models.h"
-#include "launch/config/setting.h"
 #include "launch/starter_config.h"
 
 namespace lockstep {

@@ -15,7 +15,7 @@
 #include "parallel/comm/launcher_link.h"
 #include "parallel/comm/launcher_variables.h"
 #include "parallel/comm/mpirun.h"
-#include "train/stop_request.h"
+#include "train/loop/stop_request.h"
 
 namespace lockstep {
 namespace {

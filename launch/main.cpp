@@ -7,7 +7,7 @@
 #include "parallel/comm/launcher_link.h"
 #include "parallel/comm/launcher_variables.h"
 #include "parallel/comm/world.h"
-#include "train/stop_request.h"
+#include "train/loop/stop_request.h"
 
 int main(int argc, char** argv) try {
   using namespace lockstep;

@@ -10,6 +10,7 @@
 #include <new>
 #include <system_error>
 
+#include "checkpoint/same_input.h"
 #include "core/error.h"
 #include "launch/batch_command.h"
 #include "launch/cache_command.h"
@@ -27,7 +28,6 @@
 #include "launch/tokenize_command.h"
 #include "launch/train_command.h"
 #include "parallel/comm/launcher_link.h"
-#include "train/same_input.h"
 
 namespace lockstep {
 namespace {

@@ -2,13 +2,14 @@
 
 #include "checkpoint/checksum.h"
 #include "checkpoint/manifest.h"
+#include "checkpoint/same_input.h"
 #include "core/error.h"
 #include "core/output.h"
 #include "launch/config/load_config.h"
 #include "launch/flag_values.h"
-#include "monitor/recorded_steps.h"
-#include "monitor/replay.h"
-#include "train/same_input.h"
+#include "monitor/logs/recorded_steps.h"
+#include "plan/launch_planner.h"
+#include "train/replay/replay.h"
 
 namespace lockstep {
 namespace {
@@ -31,7 +32,8 @@ void require_same_record(const ReplayRequest& request, World& world) {
 }
 
 ExitStatus run_replay(const Invocation& call) {
-  ReplayRequest request{.run = call.value("RUN"), .step = ordinal_flag(call, "--step")};
+  ReplayRequest request{
+      .run = call.value("RUN"), .step = ordinal_flag(call, "--step"), .planner = launch_planner()};
   require_same_record(request, call.world);
   if (call.has("--before-rollback")) {
     request.before_rollback = ordinal_flag(call, "--before-rollback");

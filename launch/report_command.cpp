@@ -5,11 +5,11 @@
 #include <algorithm>
 #include <array>
 
+#include "config/yaml_value.h"
 #include "core/error.h"
 #include "core/file.h"
 #include "core/text_file.h"
 #include "launch/config/user_settings.h"
-#include "launch/config/yaml_value.h"
 #include "monitor/report/html_report.h"
 
 namespace lockstep {

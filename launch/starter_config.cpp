@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "launch/config/value_kinds.h"
+#include "config/value_kinds.h"
 
 namespace lockstep {
 namespace {

@@ -3,7 +3,8 @@
 #include "launch/config/load_config.h"
 #include "parallel/comm/agreement.h"
 #include "parallel/comm/slurm.h"
-#include "train/train.h"
+#include "plan/launch_planner.h"
+#include "train/loop/train.h"
 
 namespace lockstep {
 namespace {
@@ -13,7 +14,7 @@ ExitStatus run_train(const Invocation& call) {
   Config config;
   run_collectively(call.world,
                    [&] { config = load_config(call.value("CONFIG"), call.values.at("--set")); });
-  const Outcome outcome = train(config, call.world, call.launched);
+  const Outcome outcome = train(config, launch_planner(), call.world, call.launched);
   return outcome == Outcome::stopped ? ExitStatus::stopped : ExitStatus::done;
 }
 

@@ -10,8 +10,8 @@
 #include "core/error.h"
 #include "core/integers.h"
 #include "kernels/cuda/cuda_backend.h"
-#include "plan/host_memory.h"
-#include "train/layout.h"
+#include "train/setup/host_memory.h"
+#include "train/setup/layout.h"
 
 namespace lockstep {
 namespace {

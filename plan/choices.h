@@ -3,7 +3,7 @@
 #include <cstdint>
 
 #include "plan/plan.h"
-#include "train/placement.h"
+#include "train/setup/placement.h"
 
 // What the planner decides for a launch: the keys that say auto, and whether ordered sums have room
 // for their chain. Config::values then has the numbers, while Config::yaml still says auto.

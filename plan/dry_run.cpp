@@ -7,7 +7,7 @@
 #include "plan/counting_communicator.h"
 #include "plan/counting_device.h"
 #include "plan/counting_kernels.h"
-#include "train/precision.h"
+#include "train/setup/precision.h"
 
 namespace lockstep {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "parallel/mesh.h"
 #include "plan/hardware.h"
-#include "train/trainer.h"
+#include "train/step/trainer.h"
 
 namespace lockstep {
 

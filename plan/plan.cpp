@@ -5,9 +5,9 @@
 
 #include "core/error.h"
 #include "kernels/cuda/cuda_backend.h"
-#include "plan/host_memory.h"
-#include "train/layout.h"
-#include "train/precision.h"
+#include "train/setup/host_memory.h"
+#include "train/setup/layout.h"
+#include "train/setup/precision.h"
 
 namespace lockstep {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "core/error.h"
 #include "plan/plan_figures.h"
-#include "train/layout.h"
+#include "train/setup/layout.h"
 
 namespace lockstep {
 namespace {

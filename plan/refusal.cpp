@@ -7,8 +7,8 @@
 #include "kernels/cuda/cuda_backend.h"
 #include "parallel/comm/agreement.h"
 #include "plan/dry_run.h"
-#include "plan/host_memory.h"
-#include "train/advice.h"
+#include "train/setup/advice.h"
+#include "train/setup/host_memory.h"
 
 namespace lockstep {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "train/placement.h"
+#include "train/setup/placement.h"
 
 namespace lockstep {
 

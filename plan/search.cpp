@@ -10,7 +10,7 @@
 #include "core/error.h"
 #include "core/integers.h"
 #include "plan/choices.h"
-#include "train/layout.h"
+#include "train/setup/layout.h"
 
 namespace lockstep {
 namespace {

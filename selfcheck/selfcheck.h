@@ -6,7 +6,7 @@
 
 #include "selfcheck/report.h"
 #include "selfcheck/workloads.h"
-#include "train/placement.h"
+#include "train/setup/placement.h"
 
 namespace lockstep {
 

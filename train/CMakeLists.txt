@@ -1,11 +1,3 @@
-# Each rank writes a file of its own, so the serial library is enough.
-set(HDF5_PREFER_PARALLEL OFF)
-find_package(HDF5 REQUIRED COMPONENTS C)
-
-add_subdirectory(../monitor/report report)
-
-lockstep_library(train
-  FOLDERS ../checkpoint ../inference ../monitor objectives ../plan
-  PUBLIC lockstep_model lockstep_data lockstep_optim lockstep_report lockstep_hub
-  PRIVATE HDF5::HDF5 nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX PkgConfig::xxhash
-          Threads::Threads)
+lockstep_library(train FOLDERS loop objectives replay setup step
+                 PUBLIC lockstep_checkpoint
+                 PRIVATE nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX)

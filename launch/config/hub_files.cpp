@@ -7,10 +7,10 @@
 #include "checkpoint/catalog.h"
 #include "checkpoint/kept_files.h"
 #include "checkpoint/stored_model.h"
+#include "config/value_kinds.h"
 #include "core/error.h"
 #include "hub/datasets.h"
 #include "hub/models.h"
-#include "launch/config/value_kinds.h"
 
 namespace lockstep {
 namespace {

@@ -5,14 +5,14 @@
 #include <vector>
 
 #include "checkpoint/stored_model_type.h"
+#include "config/keys.h"
+#include "config/value_kinds.h"
 #include "core/error.h"
 #include "data/chat/chat_template.h"
 #include "hub/datasets.h"
 #include "launch/config/hub_files.h"
-#include "launch/config/keys.h"
 #include "launch/config/resolve_model.h"
 #include "launch/config/user_settings.h"
-#include "launch/config/value_kinds.h"
 
 namespace lockstep {
 namespace {

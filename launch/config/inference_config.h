@@ -4,8 +4,8 @@
 #include <string>
 
 #include "checkpoint/stored_model.h"
+#include "config/config.h"
 #include "core/text.h"
-#include "train/options.h"
 
 // The configs of commands that run a stored model and have no config file. A run's model brings the
 // run's precision and its way of reading data; `overrides` are those of --set.

@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <vector>
 
+#include "config/keys.h"
 #include "core/error.h"
 #include "core/text.h"
 #include "data/row_rules.h"
 #include "launch/config/begun_run.h"
 #include "launch/config/chat_settings.h"
 #include "launch/config/hub_files.h"
-#include "launch/config/keys.h"
 #include "launch/config/resolve_model.h"
 #include "launch/config/resolve_objective.h"
 #include "launch/config/user_settings.h"

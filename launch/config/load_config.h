@@ -4,8 +4,8 @@
 #include <span>
 #include <string>
 
+#include "config/config.h"
 #include "launch/config/config_use.h"
-#include "train/options.h"
 
 namespace lockstep {
 

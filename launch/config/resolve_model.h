@@ -1,7 +1,7 @@
 #pragma once
 
+#include "config/config.h"
 #include "launch/config/user_settings.h"
-#include "train/options.h"
 
 namespace lockstep {
 

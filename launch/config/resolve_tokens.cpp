@@ -19,7 +19,7 @@
 #include "model/saved_modules.h"
 #include "model/token_tables.h"
 #include "model/untrained_rows.h"
-#include "train/run_files.h"
+#include "monitor/logs/run_files.h"
 
 namespace lockstep {
 namespace {

@@ -9,10 +9,10 @@
 
 #include "checkpoint/catalog.h"
 #include "checkpoint/manifest.h"
+#include "config/key_hints.h"
+#include "config/keys.h"
 #include "core/error.h"
 #include "core/text_file.h"
-#include "launch/config/key_hints.h"
-#include "launch/config/keys.h"
 
 namespace lockstep {
 namespace {

@@ -7,9 +7,9 @@
 #include <string_view>
 #include <vector>
 
-#include "launch/config/setting.h"
-#include "train/options.h"
-#include "train/run_files.h"
+#include "config/config.h"
+#include "config/setting.h"
+#include "monitor/logs/run_files.h"
 
 namespace lockstep {
 

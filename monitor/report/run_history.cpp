@@ -6,8 +6,8 @@
 
 #include "core/error.h"
 #include "core/file.h"
-#include "monitor/report/step_log.h"
-#include "train/run_files.h"
+#include "monitor/logs/run_files.h"
+#include "monitor/logs/step_log.h"
 
 namespace lockstep {
 namespace {

@@ -1,4 +1,4 @@
-lockstep_tests(checkpoint lockstep_train lockstep_job_testing)
+lockstep_tests(checkpoint lockstep_plan lockstep_job_testing)
 target_sources(checkpoint_tests PRIVATE fake_job.cpp tampering.cpp)
 target_compile_definitions(checkpoint_tests PRIVATE
   FORMAT_1_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}/format_1"
@@ -11,5 +11,5 @@ target_link_libraries(kill_switch PRIVATE ${CMAKE_DL_LIBS})
 add_executable(kill_trial kill_trial.cpp tampering.cpp)
 target_compile_options(kill_trial PRIVATE -O0)
 target_compile_definitions(kill_trial PRIVATE KILL_SWITCH="$<TARGET_FILE:kill_switch>")
-target_link_libraries(kill_trial PRIVATE lockstep_train lockstep_job_testing lockstep_test_support GTest::gmock_main)
+target_link_libraries(kill_trial PRIVATE lockstep_plan lockstep_job_testing lockstep_test_support GTest::gmock_main)
 add_dependencies(kill_trial kill_switch)

@@ -4,10 +4,10 @@
 #include "checkpoint/fork_point.h"
 #include "checkpoint/manifest.h"
 #include "checkpoint/stored_model.h"
+#include "checkpoint/weights_hash.h"
 #include "model/hub/model_writer.h"
 #include "model/parameters.h"
 #include "tests/checkpoint/fake_run.h"
-#include "train/weights_hash.h"
 
 namespace lockstep::testing {
 namespace {

@@ -7,11 +7,11 @@
 #include <thread>
 
 #include "checkpoint/run_start.h"
+#include "checkpoint/weights_hash.h"
 #include "core/allocator.h"
 #include "core/error.h"
 #include "core/random.h"
 #include "model/parameters.h"
-#include "train/weights_hash.h"
 
 namespace lockstep::testing {
 namespace {

@@ -5,13 +5,13 @@
 #include "checkpoint/launches.h"
 #include "checkpoint/run_start.h"
 #include "checkpoint/stored_model.h"
+#include "checkpoint/weights_hash.h"
 #include "data/tokenizer/tokenizer_files.h"
 #include "kernels/cpu/cpu_backend.h"
 #include "model/hub/model_writer.h"
 #include "model/lora.h"
 #include "model/merged_weights.h"
 #include "tests/checkpoint/fake_run.h"
-#include "train/weights_hash.h"
 
 namespace lockstep::testing {
 namespace {

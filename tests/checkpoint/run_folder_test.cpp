@@ -1,4 +1,4 @@
-#include "train/run_folder.h"
+#include "monitor/logs/run_folder.h"
 
 #include <gmock/gmock.h>
 

@@ -3,9 +3,9 @@
 #include <nlohmann/json.hpp>
 
 #include "checkpoint/save_interval.h"
-#include "plan/host_memory.h"
 #include "tests/checkpoint/fake_run.h"
 #include "tests/checkpoint/real_run.h"
+#include "train/setup/host_memory.h"
 
 namespace lockstep::testing {
 namespace {

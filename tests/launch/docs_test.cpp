@@ -3,7 +3,7 @@
 #include <set>
 
 #include "checkpoint/resume_policy.h"
-#include "launch/config/keys.h"
+#include "config/keys.h"
 #include "launch/config/user_settings.h"
 #include "launch/program.h"
 #include "tests/launch/config_fixture.h"

@@ -1,7 +1,7 @@
 #include <gmock/gmock.h>
 
-#include "launch/config/key_hints.h"
-#include "launch/config/keys.h"
+#include "config/key_hints.h"
+#include "config/keys.h"
 
 namespace lockstep::testing {
 namespace {

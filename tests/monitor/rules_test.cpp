@@ -2,8 +2,8 @@
 #include <gtest/gtest.h>
 
 #include "core/random.h"
-#include "monitor/diagnosis.h"
 #include "monitor/lag_watch.h"
+#include "monitor/spikes/diagnosis.h"
 
 namespace lockstep::testing {
 namespace {

@@ -1,9 +1,9 @@
-lockstep_tests(parallel lockstep_train)
+lockstep_tests(parallel lockstep_plan)
 
 # One launch for many layouts, since starting eight ranks costs more than training on them.
 add_executable(eight_rank_tests eight_ranks.cpp)
 target_compile_options(eight_rank_tests PRIVATE -O0)
-target_link_libraries(eight_rank_tests PRIVATE lockstep_train GTest::gmock)
+target_link_libraries(eight_rank_tests PRIVATE lockstep_plan GTest::gmock)
 find_package(MPI REQUIRED COMPONENTS C)
 add_test(NAME EightRanks
          COMMAND ${LOCKSTEP_MPIRUN} --allow-run-as-root --oversubscribe --bind-to none --mca pml ob1

@@ -8,7 +8,7 @@
 #include "model/parameters.h"
 #include "parallel/comm/mpi_communicator.h"
 #include "tests/train/tiny_training.h"
-#include "train/layout.h"
+#include "train/setup/layout.h"
 
 namespace lockstep::testing {
 namespace {

@@ -1,5 +1,5 @@
 // What can be known of a layout without starting its ranks.
-#include "train/layout.h"
+#include "train/setup/layout.h"
 
 #include <gmock/gmock.h>
 

@@ -7,7 +7,7 @@
 #include "model/parameters.h"
 #include "plan/choices.h"
 #include "plan/counting_device.h"
-#include "train/layout.h"
+#include "train/setup/layout.h"
 
 namespace lockstep::testing {
 namespace {

@@ -1,10 +1,10 @@
-lockstep_tests(train lockstep_train)
+lockstep_tests(train lockstep_plan)
 
 # One program, run on three ranks: real messages, and sizes that the ranks do not divide.
 find_package(MPI REQUIRED COMPONENTS C)
 add_executable(three_rank_tests three_ranks.cpp)
 target_compile_options(three_rank_tests PRIVATE -O0)
-target_link_libraries(three_rank_tests PRIVATE lockstep_train MPI::MPI_C GTest::gmock)
+target_link_libraries(three_rank_tests PRIVATE lockstep_plan MPI::MPI_C GTest::gmock)
 add_test(NAME ThreeRanks
          COMMAND ${LOCKSTEP_MPIRUN} --allow-run-as-root --oversubscribe --bind-to none --mca pml ob1
                  --mca btl self,vader -np 3 $<TARGET_FILE:three_rank_tests>)

@@ -5,11 +5,11 @@
 #include <numeric>
 #include <thread>
 
+#include "checkpoint/weights_hash.h"
 #include "core/clock.h"
 #include "model/parameters.h"
 #include "parallel/comm/mpi_communicator.h"
 #include "tests/train/tiny_training.h"
-#include "train/weights_hash.h"
 
 namespace lockstep::testing {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "core/integers.h"
 #include "core/random.h"
-#include "train/trainer.h"
+#include "train/step/trainer.h"
 
 namespace lockstep::testing {
 

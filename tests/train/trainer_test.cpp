@@ -2,10 +2,10 @@
 
 #include <cmath>
 
+#include "checkpoint/weights_hash.h"
+#include "monitor/logs/console.h"
 #include "tests/train/tiny_training.h"
-#include "train/console.h"
-#include "train/stop_request.h"
-#include "train/weights_hash.h"
+#include "train/loop/stop_request.h"
 
 namespace lockstep::testing {
 namespace {

@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
+#include "config/config.h"
 #include "data/rows.h"
 #include "model/decoder_inputs.h"
-#include "train/options.h"
 
 namespace lockstep {
 

@@ -3,7 +3,7 @@
 #include <string>
 
 #include "checkpoint/stored_model.h"
-#include "train/options.h"
+#include "config/config.h"
 
 // The model of distill.teacher.
 namespace lockstep {

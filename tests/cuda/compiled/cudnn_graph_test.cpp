@@ -12,7 +12,7 @@
 #include "kernels/cuda/shared_library.h"
 #include "launch/config/load_config.h"
 #include "tests/cuda/compiled/described_cards.h"
-#include "train/step_shapes.h"
+#include "train/setup/step_shapes.h"
 
 namespace lockstep::cuda {
 namespace {

@@ -14,7 +14,7 @@
 #include "plan/dry_run.h"
 #include "tests/emulator/control.h"
 #include "tests/emulator/tally.h"
-#include "train/step_shapes.h"
+#include "train/setup/step_shapes.h"
 
 namespace lockstep {
 namespace {

@@ -1,0 +1,86 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+
+#include "config/objective_options.h"
+#include "core/defaults_version.h"
+#include "core/dtype.h"
+#include "data/options.h"
+#include "model/options.h"
+#include "monitor/options.h"
+#include "optim/options.h"
+#include "parallel/options.h"
+
+namespace lockstep {
+
+enum class DeviceKind : uint8_t { automatic, cpu, cuda };
+enum class Recompute : uint8_t { none, selective, full };
+
+struct RunOptions {
+  std::filesystem::path dir;
+  std::optional<std::filesystem::path> fork_from;
+  uint64_t seed = 0;
+  int64_t defaults_version = kDefaultsVersion;
+  DeviceKind device = DeviceKind::automatic;
+  std::optional<int64_t> threads;     // default: this rank's share of the node's cores
+  std::optional<double> peak_tflops;  // of one rank, for MFU; default: the back end's figure
+};
+
+struct TrainOptions {
+  // Exactly one of the two is set.
+  std::optional<int64_t> steps;
+  std::optional<double> epochs;
+  int64_t global_batch = 8;
+  int64_t micro_batch = 1;
+  bool chooses_micro_batch = false;  // the config says auto
+  std::optional<DType> precision;    // default: bf16 where every rank's hardware has it, else fp32
+  Recompute recompute = Recompute::none;
+  std::optional<int64_t> recompute_layers;  // only the first K blocks; default: all
+  bool reproducible = false;
+  ObjectiveKind objective = ObjectiveKind::lm;
+  std::optional<double> max_minutes;
+  int64_t max_skipped_steps = 10;  // non-finite steps in a row that stop the run
+};
+
+struct CheckpointOptions {
+  int64_t every = 500;                  // steps; 0: off
+  std::optional<double> every_minutes;  // 0: off; default: by what a save costs
+  int64_t keep = 3;
+  std::optional<int64_t> keep_every;
+};
+
+struct EvalOptions {
+  int64_t every = 500;  // 0: only after the last step
+};
+
+struct Config {
+  RunOptions run;
+  ModelOptions model;
+  DataOptions data;
+  TrainOptions train;
+  DistillOptions distill;
+  DpoOptions dpo;
+  OptimOptions optim;
+  ParallelOptions parallel;
+  CheckpointOptions checkpoint;
+  EvalOptions eval;
+  MonitorOptions monitor;
+
+  // data.tokenizer is `bytes` only because the starting model has no tokenizer.
+  bool guesses_bytes = false;
+
+  // The same settings as text, for the run folder and for checkpoints.
+  std::string yaml;                           // runs again as it is, from any folder
+  std::map<std::string, std::string> values;  // "optim.lr" to its value as JSON, for every key
+  // The same for the defaults of the keys that the user set: what a run older than the key had.
+  std::map<std::string, std::string> defaults;
+  // The path in this host's cache of each model and source from the hub, to its name with the
+  // commit. The text above has the names.
+  std::map<std::string, std::string> hub_names;
+};
+
+}  // namespace lockstep

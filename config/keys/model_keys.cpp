@@ -1,0 +1,126 @@
+#include <cmath>
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "config/keys/sections.h"
+#include "core/error.h"
+#include "model/hub/rope_json.h"
+#include "model/hub/shape_fields.h"
+
+namespace lockstep {
+namespace {
+
+constexpr int64_t kMostLoraRank = 1 << 12;
+constexpr int64_t kMostTokenId = (1 << 24) - 1;
+constexpr double kMostLoraAlpha = 1e9;
+
+std::optional<RopeScaling> read_rope_scaling(const Setting& setting) {
+  if (setting.value.kind != YamlValue::Kind::map) {
+    setting.refuse_as_not("a map like {rope_type: linear, factor: 2}");
+  }
+  nlohmann::json object = nlohmann::json::object();
+  for (const YamlValue& entry : setting.value.items) {
+    const Setting part{setting.key + '.' + entry.key, entry, setting.locate, setting.base};
+    if (part.is_null()) continue;
+    if (entry.key == "rope_type" || entry.key == "type") {
+      object[entry.key] = part.text();
+    } else if (entry.key == "truncate" || entry.key == "finetuned") {
+      object[entry.key] = part.boolean();
+    } else {
+      object[entry.key] = part.number(0, kMostFloat);
+    }
+  }
+  try {
+    return parse_rope_scaling(object);
+  } catch (const InputError& problem) {
+    setting.refuse_because(problem.what());
+  }
+}
+
+template <typename T>
+ValueKind<T> kind_of(const ShapeField& field) {
+  if constexpr (std::is_same_v<T, int64_t>) {
+    return whole_number(std::lround(field.least), std::lround(field.most));
+  } else if constexpr (std::is_same_v<T, std::optional<int64_t>>) {
+    return or_null(kind_of<int64_t>(field));
+  } else if constexpr (std::is_same_v<T, double>) {
+    return number(field.least, field.most);
+  } else if constexpr (std::is_same_v<T, bool>) {
+    return boolean();
+  } else if constexpr (std::is_same_v<T, std::string>) {
+    return text();
+  } else {
+    return {read_rope_scaling, [](const T& scaling) { return rope_scaling_json(scaling).dump(); }};
+  }
+}
+
+template <typename T>
+Key shape_key(const ShapeField& field, T& member) {
+  return key("model." + std::string(field.name), member, kind_of<T>(field));
+}
+
+ValueKind<std::vector<std::string>> projection_names() {
+  const auto read = [](const Setting& setting) {
+    std::vector<std::string> names;
+    for (const Setting& item : setting.items()) names.push_back(item.text());
+    if (names.empty() && !setting.is_null()) setting.refuse_because("names no projection");
+    return names;
+  };
+  return {read, [](const std::vector<std::string>& names) {
+            return names.empty() ? "null" : nlohmann::json(names).dump();
+          }};
+}
+
+ValueKind<std::vector<std::string>> module_names() {
+  const auto read = [](const Setting& setting) {
+    std::vector<std::string> names;
+    for (const Setting& item : setting.items()) names.push_back(item.text());
+    return names;
+  };
+  return {read, projection_names().write};
+}
+
+// Empty for `auto` too, which is settled later.
+ValueKind<std::vector<int64_t>> token_indices() {
+  const auto read = [](const Setting& setting) {
+    if (setting.is("auto")) return std::vector<int64_t>();
+    std::set<int64_t> ids;
+    for (const Setting& item : setting.items())
+      ids.insert(whole_number(0, kMostTokenId).read(item));
+    return std::vector(ids.begin(), ids.end());
+  };
+  return {read, [](const std::vector<int64_t>& ids) { return nlohmann::json(ids).dump(); }};
+}
+
+// 0, which the key itself may not take, stands for null.
+template <typename T>
+ValueKind<T> or_unset(const ValueKind<T>& kind) {
+  return {or_off(kind, 0).read,
+          [write = kind.write](const T& value) { return value == 0 ? "null" : write(value); }};
+}
+
+}  // namespace
+
+std::vector<Key> model_keys(ModelOptions& model) {
+  std::vector<Key> keys = {
+      key("model.init_from", model.init_from, or_null(path())),
+      key("model.family", model.shape.family, text()),
+  };
+  for (const ShapeField& field : shape_fields()) {
+    keys.push_back(std::visit([&](auto member) { return shape_key(field, model.shape.*member); },
+                              field.member));
+  }
+  keys.push_back(key("model.dropout", model.dropout, number(0, 0.999)));
+  return keys;
+}
+
+std::vector<Key> lora_keys(LoraOptions& lora) {
+  return {key("lora.rank", lora.rank, or_unset(whole_number(0, kMostLoraRank))),
+          key("lora.alpha", lora.alpha, or_unset(number(1 / kMostLoraAlpha, kMostLoraAlpha))),
+          key("lora.targets", lora.targets, projection_names()),
+          key("lora.dropout", lora.dropout, number(0, 0.999)),
+          key("lora.modules_to_save", lora.modules_to_save, module_names()),
+          key("lora.trainable_token_indices", lora.trainable_token_indices, token_indices())};
+}
+
+}  // namespace lockstep

@@ -1,0 +1,71 @@
+#include <cmath>
+
+#include "config/keys/chosen_key.h"
+#include "config/keys/sections.h"
+
+namespace lockstep {
+namespace {
+
+// A whole count is written without a point.
+ValueKind<double> epoch_count() {
+  const ValueKind<double> any = number(1e-9, kMostCount);
+  return {any.read, [write = any.write](double epochs) {
+            return epochs == std::floor(epochs) ? std::to_string(std::llround(epochs))
+                                                : write(epochs);
+          }};
+}
+
+}  // namespace
+
+std::vector<Key> train_keys(TrainOptions& train) {
+  return {
+      key("train.steps", train.steps, or_null(whole_number(1, kMostSteps))),
+      key("train.epochs", train.epochs, or_null(epoch_count())),
+      key("train.global_batch", train.global_batch, whole_number(1, kMostCount)),
+      chosen_key("train.micro_batch", train.micro_batch, train.chooses_micro_batch,
+                 whole_number(1, kMostCount)),
+      key("train.precision", train.precision, or_auto(one_of<DType>({"fp32", "bf16", "fp16"}))),
+      key("train.recompute", train.recompute, one_of<Recompute>({"none", "selective", "full"})),
+      key("train.recompute_layers", train.recompute_layers, or_null(whole_number(0, kMostCount))),
+      key("train.reproducible", train.reproducible, boolean()),
+      key("train.objective", train.objective, one_of<ObjectiveKind>({"lm", "distill", "dpo"})),
+      key("train.max_minutes", train.max_minutes, or_null(number(kLeastTime, kMostTime))),
+      key("train.max_skipped_steps", train.max_skipped_steps, whole_number(1, kMostSteps)),
+  };
+}
+
+std::vector<Key> objective_keys(DistillOptions& distill, DpoOptions& dpo) {
+  constexpr double kMostTemperature = 1000;
+  return {
+      key("distill.teacher", distill.teacher, or_null(path())),
+      key("distill.direction", distill.direction,
+          one_of<DistillOptions::Direction>({"forward", "reverse"})),
+      key("distill.temperature", distill.temperature,
+          number(1 / kMostTemperature, kMostTemperature)),
+      key("distill.weight", distill.weight, number(0, 1)),
+      key("dpo.beta", dpo.beta, number(1e-6, 1e6)),
+  };
+}
+
+std::vector<Key> optim_keys(OptimOptions& optim) {
+  LossScaleOptions& scale = optim.loss_scale;
+  return {
+      key("optim.lr", optim.lr, number(0, kMostFloat)),
+      key("optim.betas", optim.betas, two_decay_rates()),
+      key("optim.eps", optim.eps, number(kLeastFloat, kMostFloat)),
+      key("optim.weight_decay", optim.weight_decay, number(0, kMostFloat)),
+      key("optim.grad_clip", optim.grad_clip, or_off(number(0, kMostFloat), 0)),
+      key("optim.schedule", optim.schedule,
+          one_of<ScheduleKind>({"constant", "linear", "cosine", "wsd"})),
+      key("optim.warmup_steps", optim.warmup_steps, whole_number(0, kMostSteps)),
+      key("optim.warmup_ratio", optim.warmup_ratio, or_null(number(0, 1))),
+      key("optim.total_steps", optim.total_steps, or_auto(whole_number(1, kMostSteps))),
+      key("optim.decay_steps", optim.decay_steps, or_null(whole_number(1, kMostSteps))),
+      key("optim.min_lr", optim.min_lr, number(0, kMostFloat)),
+      key("optim.loss_scale.initial", scale.initial, number(kLeastFloat, kMostFloat)),
+      key("optim.loss_scale.growth_interval", scale.growth_interval, whole_number(1, kMostSteps)),
+      key("optim.loss_scale.min", scale.min, number(kLeastFloat, kMostFloat)),
+  };
+}
+
+}  // namespace lockstep

@@ -1,0 +1,1 @@
+lockstep_tests(inference lockstep_job_testing)

@@ -1,0 +1,105 @@
+#include <gmock/gmock.h>
+
+#include <set>
+
+#include "core/error.h"
+#include "monitor/logs/tensorboard.h"
+#include "monitor/report/chart_data.h"
+#include "monitor/report/html_report.h"
+#include "tests/support/scratch_folder.h"
+
+namespace lockstep::testing {
+namespace {
+
+using namespace std::string_literals;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using ::testing::Not;
+
+class Report : public ::testing::Test {
+ protected:
+  RunHistory read(const std::string& metrics, const std::string& events = "") {
+    scratch.write("metrics.jsonl", metrics);
+    scratch.write("events.jsonl", events);
+    return read_run_history(scratch.path(),
+                            [&](std::string_view line) { remarks.emplace_back(line); });
+  }
+
+  ScratchFolder scratch;
+  std::vector<std::string> remarks;
+};
+
+TEST_F(Report, ARunIsReadPastDamageAndUpToATornLine) {
+  const RunHistory run = read(
+      "{\"step\":1,\"loss\":4.0,\"tokens\":5}\r\n\n\0\0\0\n"s
+      R"({"step":3,"loss":null,"tokens":7,"skipped":true,"valid_loss_by_source":{"a":2.5}})"
+      "\n{\"step\":4,\"lo");
+  EXPECT_EQ(run.last_step, 3);
+  EXPECT_EQ(run.skipped_steps, 1);
+  EXPECT_EQ(run.series.at("loss").size(), 1);
+  EXPECT_EQ(run.series.at("valid_loss_by_source/a").at(0).tokens, 12);
+  EXPECT_THAT(remarks, ElementsAre(HasSubstr("1 unreadable")));
+  EXPECT_THAT(html_report({&run, 1}), HasSubstr("3 (unfinished)"));
+  EXPECT_THROW(read_run_history(scratch / "nowhere", {}), InputError);
+}
+
+TEST_F(Report, ASpikeIsExplainedOnceAndItsTextStaysText) {
+  const std::string spike =
+      R"({"step":2,"kind":"spike","cause":"data","loss":9.5,"explanation":["<x>why"],"documents":)"
+      R"([{"file":"<x>.jsonl","line":7,"loss":12,"excerpt":"</script><x>{data}\u001b[2J"}]})"
+      "\n";
+  RunHistory run = read(R"({"step":1,"loss":4,"</script><x>":1})", spike + spike);
+  run.name = "\"><x>";
+  run.settings["<x>"] = "<x>\xFF";
+  ASSERT_EQ(run.events.size(), 1);
+  const std::string html = html_report({&run, 1});
+  EXPECT_THAT(html, HasSubstr("at step 2, cause: <b>data</b>"));
+  EXPECT_THAT(html, HasSubstr("&lt;x&gt;.jsonl:7"));
+  EXPECT_THAT(html, HasSubstr("&lt;/script&gt;&lt;x&gt;{data}\\x1b[2J"));
+  EXPECT_THAT(html, HasSubstr(R"("step":2,"kind":"spike","cause":"data","loss":9.5)"));
+  for (const char* forbidden : {"<x>", "\x1b", "\xFF", "http:", "https:", "src="})
+    EXPECT_THAT(html, Not(HasSubstr(forbidden)));
+}
+
+TEST_F(Report, OnlyKeysThatDifferAreDifferences) {
+  const std::vector<RunHistory> runs = {
+      {.name = "a", .settings = {{"run.dir", "a"}, {"run.seed", "0"}, {"optim.lr", "0.1"}}},
+      {.name = "b",
+       .settings = {{"run.dir", "b"}, {"run.seed", "0"}, {"optim.lr", "0.2"}, {"new", "1"}}}};
+  std::string html = html_report(runs);
+  html = html.substr(html.find("Config differences"));
+  html.resize(html.find("</table>"));
+  EXPECT_THAT(html, HasSubstr("<td>optim.lr</td><td>0.1</td><td>0.2</td>"));
+  EXPECT_THAT(html, HasSubstr("<td>new</td><td>–</td><td>1</td>"));
+  EXPECT_THAT(html, Not(HasSubstr("run.")));
+}
+
+TEST_F(Report, ALongRunIsThinnedButKeepsItsExtremesAndTheStepsAroundSpikes) {
+  RunHistory run{.events = {{.step = 70'000, .kind = "spike"}}};
+  for (int64_t step = 1; step <= 100'000; ++step)
+    run.series["loss"].push_back({step, 0, step == 31'234 ? 77.0 : step == 70'049 ? 5.0 : 2.0});
+  const std::string json = chart_data_json({&run, 1});
+  EXPECT_LT(json.size(), 50'000);
+  EXPECT_THAT(json, HasSubstr("[31226,0,3.5,2,77]"));
+  EXPECT_THAT(json, HasSubstr("[70048,0,2],[70049,0,5],[70050,0,2]"));
+}
+
+// The checksum is the one that TensorBoard's own writer gives that length.
+TEST(TensorBoard, EachLaunchWritesALaterFileThatVoidsTheStepsAfterItsStart) {
+  const ScratchFolder scratch;
+  TensorBoardWriter(scratch.path(), 0).scalars(300, {{{"loss", 1.5}}});
+  TensorBoardWriter(scratch.path(), 7).rewind(2);
+  const std::set<std::filesystem::path> files(std::filesystem::directory_iterator(scratch.path()),
+                                              {});
+  ASSERT_EQ(files.size(), 2);
+  const std::string first = read_file(*files.begin(), 1000);
+  EXPECT_EQ(first.substr(0, 12), "\x1a\0\0\0\0\0\0\0\x12\x9b\xd8\x2d"s);
+  EXPECT_EQ(first.substr(21, 17), "\x10\0\x1a\rbrain.Event:2"s);
+  EXPECT_THAT(first, HasSubstr("\x10\xac\x02\x2a\r\n\x0b\n\x04loss\x15\0\0\xc0\x3f"s));
+  const std::string second = read_file(*files.rbegin(), 1000);
+  EXPECT_THAT(second, HasSubstr("\x10\x08\x3a\x02\x08\x01"));
+  EXPECT_THAT(second, HasSubstr("\x10\x03\x3a\x02\x08\x01"));
+}
+
+}  // namespace
+}  // namespace lockstep::testing

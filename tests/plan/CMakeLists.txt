@@ -1,0 +1,1 @@
+lockstep_tests(plan lockstep_job_testing lockstep_plan)

@@ -1,1 +1,0 @@
-lockstep_tests(report lockstep_report)

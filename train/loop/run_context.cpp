@@ -1,0 +1,111 @@
+#include "train/loop/run_context.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "checkpoint/fork_point.h"
+#include "model/parameters.h"
+#include "parallel/comm/agreement.h"
+#include "train/setup/advice.h"
+#include "train/setup/layout.h"
+#include "train/setup/run_facts.h"
+
+namespace lockstep {
+namespace {
+
+// A CPU has no nominal rate, and a measured one varies several times over with the machine's load.
+PeakRate peak_of(const RunContext& run) {
+  if (const auto stated = run.config.run.peak_tflops) return {*stated * 1e12, "run.peak_tflops"};
+  if (run.device().is_host()) return {};
+  return run.placement.backend->kernels().peak_rate(run.placement.precision);
+}
+
+// Nothing for plain data parallelism.
+std::string layout_text(const MeshLayout& layout) {
+  if (layout.shard == layout.ranks()) return "";
+  return " as " + describe(layout);
+}
+
+std::string parameters_text(const ModelOptions& model) {
+  std::string all = format_count(parameter_count(model.shape)) + " parameters";
+  if (!model.lora) return all;
+  return fmt::format("{} in adapters on {}", format_count(trained_parameter_count(model)), all);
+}
+
+}  // namespace
+
+RunContext::RunContext(const Config& settings, const Planner& planner, World& job)
+    : world(job),
+      console(world.is_root()),
+      placement(place(settings, world, console.notify())),
+      config(planner.choose(settings, placement, world)),
+      host_bytes(planner.require_fit(config, placement, world)),
+      data(config.data,
+           loader_options(config, placement.mesh->data_rank(), placement.mesh->data_size()),
+           console.notify()),
+      first_position(data.position()),
+      folder(config.run.dir, world),
+      kernels(config, placement, world, console.notify()) {
+  if (data.trains_on_text()) warn_if_bytes_are_a_guess(config, console.notify());
+  if (config.monitor.tensorboard) folder.use_tensorboard();
+}
+
+void announce(RunContext& run, int64_t last_step) {
+  const Config& config = run.config;
+  const Placement& placement = run.placement;
+  Console& console = run.console;
+  warn_of_doubtful_keys(config, run.device(), console.notify());
+  if (run.world.is_root()) {
+    const std::optional<ForkPoint> fork = read_fork_point(run.folder.path());
+    run.data.announce_passes(last_step - (fork ? fork->step : 0), console.notify());
+  }
+  run.peak = peak_of(run);
+  console.say(fmt::format("training {} in {} to step {}, in {}", parameters_text(config.model),
+                          name_of(placement.precision), last_step, run.folder.path().string()));
+  console.say(
+      fmt::format("ranks: {} on {}{}, threads each: {}, ZeRO stage {}, rows a micro-batch: {}",
+                  run.world.size(), run.device().name(), layout_text(placement.mesh->layout()),
+                  placement.threads, config.parallel.zero_stage,
+                  std::min(config.train.micro_batch, config.train.global_batch)));
+  run.kernels.announce(run.folder.held(), console.notify());
+  console.say(run.peak.flops_per_second > 0
+                  ? fmt::format("MFU is a share of {:.3g} TFLOP/s a rank ({})",
+                                run.peak.flops_per_second / 1e12, run.peak.source)
+                  : "this device's peak is unknown; set run.peak_tflops to see MFU");
+}
+
+JsonFields launch_details(const RunContext& run) {
+  JsonFields details = {{"parameters", parameter_count(run.config.model.shape)},
+                        {"trained_parameters", trained_parameter_count(run.config.model)},
+                        {"precision", std::string(name_of(run.placement.precision))},
+                        {"device", run.device().name()},
+                        {"ranks", int64_t{run.world.size()}},
+                        {"layout", describe(run.placement.mesh->layout())},
+                        {"micro_batch", run.config.train.micro_batch},
+                        {"zero_stage", run.config.parallel.zero_stage},
+                        {"attention", run.kernels.attention()},
+                        {"peak_flops_per_rank", run.peak.flops_per_second}};
+  if (run.world.is_root() && run.device().is_host() && !run.config.run.peak_tflops) {
+    const PeakRate measured = run.placement.backend->kernels().peak_rate(run.placement.precision);
+    details.emplace_back("matmul_flops_per_rank", measured.flops_per_second);
+  }
+  return details;
+}
+
+Requests sync_stop_request(RunContext& run, const Requests& mine) {
+  // Usually every rank has nothing to say, and one exchange shows that.
+  std::string warning = std::exchange(*run.placement.warning, {});
+  const std::string save = mine.save ? "save" : "";
+  if (first_error(run.world, mine.stop + mine.moved_to + save + warning).empty()) return {};
+  if (!warning.empty()) {
+    warning = fmt::format("rank {} on {}: {}", run.world.rank(), host_name(), warning);
+  }
+  warning = first_error(run.world, warning);
+  if (!warning.empty()) run.console.say(warning);
+  return {first_error(run.world, mine.stop), first_error(run.world, mine.moved_to),
+          !first_error(run.world, save).empty()};
+}
+
+}  // namespace lockstep

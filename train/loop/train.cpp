@@ -1,0 +1,146 @@
+#include "train/loop/train.h"
+
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdlib>
+#include <new>
+#include <optional>
+
+#include "checkpoint/same_input.h"
+#include "core/error.h"
+#include "core/progress.h"
+#include "kernels/cpu/instruction_set.h"
+#include "monitor/logs/alerts.h"
+#include "parallel/comm/launcher_link.h"
+#include "parallel/comm/launcher_variables.h"
+#include "train/loop/training_loop.h"
+#include "train/setup/advice.h"
+
+namespace lockstep {
+namespace {
+
+// Other launchers kill their ranks within seconds of Ctrl-C or SIGTERM.
+void say_how_to_stop(RunContext& run) {
+  const char* job = std::getenv("SLURM_JOB_ID");
+  // Slurm would signal an mpirun's daemons too.
+  const bool by_srun =
+      job != nullptr && std::getenv("SLURM_STEP_NUM_TASKS") != nullptr && !launcher_is_mpirun();
+  if (has_own_launcher() || !(by_srun || launcher_size() || launched_with_peers())) return;
+  run.console.say(fmt::format(
+      "to save and stop, run {}; Ctrl-C or SIGTERM to the launcher may leave no time to save",
+      by_srun ? fmt::format("`scancel --signal=USR1 {}`", job)
+              : fmt::format("`kill -USR1 {}` on {}", getpid(), host_name())));
+}
+
+// Another model of GPU or another instruction set gives other bits.
+void require_same_processors(const RunContext& run) {
+  Facts processors = {{"the device", run.device().name()}};
+  if (run.device().is_host() || run.config.parallel.offload != Offload::none) {
+    processors["the instruction set"] = cpu::name_of(cpu::best_instruction_set());
+  }
+  require_same_facts("processors, which train.reproducible does not allow", processors, run.world);
+}
+
+// One launch of `train`: a training loop, and another after each rollback.
+class TrainingJob {
+ public:
+  TrainingJob(const Config& config, const Planner& planner, World& world)
+      : run_(config, planner, world) {
+    if (config.train.reproducible) require_same_processors(run_);
+    const MonitorOptions& monitor = config.monitor;
+    if (!monitor.alert_command || !world.is_root()) return;
+    alerts_.emplace(*monitor.alert_command, monitor.alert_timeout_seconds, run_.folder.path(),
+                    run_.folder.held());
+    run_.folder.on_event([this](std::string line) { alerts_.value().send(std::move(line)); });
+  }
+
+  ExitReason run(Clock::time_point launched, const StepListener& on_step) {
+    ExitReason ending;
+    if (loop_.emplace(run_).begin()) {
+      announce(run_, loop_->last_step());
+      StopRequest& stop = stop_.emplace(run_.config.train.max_minutes, launched);
+      say_how_to_stop(run_);
+      const auto after_step = [&](const StepMetrics& metrics) {
+        show_alert_trouble();
+        if (on_step && on_step(metrics_line(metrics))) stop.ask("the caller");
+      };
+      ending = loop_->run(stop, after_step);
+      while (ending.kind == ExitReason::rolled_back) {
+        loop_->trainer().synchronize();
+        require(loop_.emplace(run_).begin(), "a run that rolls back cannot be finished");
+        ending = loop_->run(stop, after_step);
+      }
+    }
+    if (ending.kind == ExitReason::failed) {
+      run_.folder.event(loop_->step(), "failure", {{"reason", ending.reason}});
+    }
+    loop_->trainer().synchronize();
+    finish_alerts([this] { run_.world.heartbeat(); });
+    // No rank may give up its communicator while another is still in a collective.
+    run_.world.barrier();
+    return ending;
+  }
+
+  // After an error on this rank alone. The disk may be the cause, so nothing is written.
+  void report_fatal_error(const std::string& reason) {
+    if (alerts_) {
+      const JsonFields event = {{"step", loop_ ? loop_->step() : 0},
+                                {"kind", std::string("failure")},
+                                {"reason", reason}};
+      alerts_->send(json_object(event).text + '\n');
+    }
+    finish_alerts(note_progress);
+    run_.console.end_line();
+  }
+
+ private:
+  void show_alert_trouble() {
+    const std::string complaint = alerts_ ? alerts_->take_complaint() : "";
+    if (!complaint.empty()) run_.console.say(complaint);
+  }
+
+  void finish_alerts(const std::function<void()>& while_waiting) {
+    if (alerts_) alerts_->finish(while_waiting);
+    show_alert_trouble();
+  }
+
+  std::optional<StopRequest> stop_;  // first, so that no signal cuts the rest's end short
+  RunContext run_;
+  std::optional<Alerts> alerts_;
+  std::optional<TrainingLoop> loop_;
+};
+
+}  // namespace
+
+Outcome train(const Config& config, const Planner& planner, World& world,
+              Clock::time_point launched, const StepListener& on_step) {
+  catch_stop_signal();
+  // A closed pipe on stderr is no reason to lose a run.
+  require(std::signal(SIGPIPE, SIG_IGN) != SIG_ERR, "cannot ignore SIGPIPE");
+  require_same_training(config, world);
+  world.set_timeout(config.parallel.timeout_seconds);
+  std::optional<TrainingJob> job;
+  std::string failure;
+  try {
+    const ExitReason ending = job.emplace(config, planner, world).run(launched, on_step);
+    if (ending.kind == ExitReason::finished) return Outcome::finished;
+    if (ending.kind == ExitReason::stopped) return Outcome::stopped;
+    failure = ending.reason;
+  } catch (const InputError&) {
+    throw;
+  } catch (const OutOfMemory& error) {
+    failure = fmt::format("{}. These need less: {}", error.what(), ways_to_save_memory(config));
+  } catch (const std::bad_alloc&) {
+    failure = "out of host memory";
+  } catch (const std::exception& error) {
+    failure = error.what();
+  }
+  if (!job) throw Error(failure);
+  // Taking the run apart first could wait for ever, on the very disk or device that has failed.
+  job->report_fatal_error(failure);
+  world.abort(1, failure);
+  __builtin_unreachable();
+}
+
+}  // namespace lockstep

@@ -1,0 +1,64 @@
+#include "train/setup/placement.h"
+
+#include <omp.h>
+
+#include <optional>
+#include <utility>
+
+#include "core/integers.h"
+#include "kernels/cpu/cpu_backend.h"
+#include "parallel/comm/activity.h"
+#include "parallel/comm/agreement.h"
+#include "parallel/comm/core_share.h"
+#include "parallel/comm/gpu_choice.h"
+#include "parallel/comm/mpi_communicator.h"
+#include "parallel/comm/nccl_communicator.h"
+#include "train/setup/layout.h"
+#include "train/setup/precision.h"
+
+namespace lockstep {
+namespace {
+
+std::optional<Gpu> wanted_gpu(DeviceKind kind, World& world) {
+  if (kind == DeviceKind::cpu) return std::nullopt;
+  Gpu gpu = choose_gpu(world);
+  if (gpu.problem.empty()) return gpu;
+  if (kind == DeviceKind::cuda) refuse("run.device is cuda, but {}", gpu.problem);
+  if (first_error(world, gpu_is_present(gpu) ? "present" : "").empty()) return std::nullopt;
+  refuse("a GPU is present but cannot be used: {}. To compute on the CPU, set run.device to cpu",
+         gpu.problem);
+}
+
+DType best_precision(const Kernels& kernels, World& world) {
+  const bool everywhere = first_error(world, kernels.is_native(DType::bf16) ? "" : "no").empty();
+  return everywhere ? DType::bf16 : DType::fp32;
+}
+
+}  // namespace
+
+Placement place(const Config& config, World& world, const Notify& notify) {
+  MeshLayout layout = lay_out(config, nodes_of_ranks(world));
+  const std::optional<Gpu> gpu = wanted_gpu(config.run.device, world);
+  if (gpu) distrust_processor_time();
+  Placement placement;
+  const int share = share_of_cores(world, notify);
+  placement.threads = narrow<int>(config.run.threads.value_or(share));
+  // Loops outside the kernels keep to the same share.
+  omp_set_num_threads(placement.threads);
+  placement.host = make_cpu_backend(placement.threads);
+  const CudaOptions cuda = {
+      .reproducible = config.train.reproducible,
+      .warn = [to = placement.warning](std::string_view text) { *to = text; }};
+  placement.backend = gpu ? make_cuda_backend(*gpu, cuda) : placement.host;
+  Device& device = placement.backend->device();
+  const Connect by_mpi = [&](const RankGroup& group) {
+    return make_mpi_communicator(world, group);
+  };
+  const Connect connect = gpu && world.size() > 1 ? connect_by_nccl(world, device) : by_mpi;
+  placement.mesh = std::make_unique<Mesh>(std::move(layout), world.rank(), device, connect);
+  const DType best = best_precision(placement.backend->kernels(), world);
+  placement.precision = precision_of(config, best, gpu.has_value());
+  return placement;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,146 @@
+#include "train/step/step_runner.h"
+
+#include <map>
+#include <numeric>
+#include <utility>
+
+#include "core/exact_sum.h"
+#include "core/random.h"
+#include "train/step/staged_batch.h"
+
+namespace lockstep {
+
+// The micro-batches that are on the device. It must live until the host has waited.
+class StepRunner::MicroBatchCache {
+ public:
+  // Gives a micro-batch its head.
+  using Prepare = std::function<void(int64_t round, const HeadInputs&, DecoderInputs&)>;
+
+  MicroBatchCache(const StepBatch& batch, const ShardedModel& model)
+      : batch_(batch), model_(model) {}
+
+  MicroBatchIterator feed(Prepare prepare, std::function<void(int64_t round)> conclude = {}) {
+    const auto begin = [this, prepare = std::move(prepare)](int64_t round) -> const DecoderInputs& {
+      const MicroBatch& rows = batch_.micro_batches[round];
+      Backend& backend = model_.state().backend();
+      const int64_t capacity = model_.token_capacity();
+      StagedBatch& staged = staged_[round] =
+          stage_batch(rows, model_.padded_tokens(std::ssize(rows.input_ids)), capacity, backend);
+      pinned_.push_back(staged.pinned);
+      prepare(round,
+              {backend, capacity, staged.targets, staged.inputs.documents.offsets,
+               std::ssize(rows.document_lengths)},
+              staged.inputs);
+      return staged.inputs;
+    };
+    return {batch_.total_micro_batches, begin,
+            [this, conclude = std::move(conclude)](int64_t round) {
+              if (conclude) conclude(round);
+              staged_.erase(round);
+            }};
+  }
+
+ private:
+  const StepBatch& batch_;
+  const ShardedModel& model_;
+  std::map<int64_t, StagedBatch> staged_;
+  std::vector<Tensor> pinned_;
+};
+
+StepRunner::StepRunner(const Config& config, const Objective& objective, ShardedModel& model,
+                       ShardedModel* frozen)
+    : config_(config), objective_(objective), model_(model), frozen_(frozen) {}
+
+BatchSums StepRunner::forward_backward(const StepBatch& batch, int64_t step, float gradient_scale) {
+  const uint64_t dropout_key = random_bits(named_key(config_.run.seed, "dropout"), step);
+  return run(batch, Training{dropout_key, gradient_scale});
+}
+
+BatchSums StepRunner::run(const StepBatch& batch, const std::optional<Training>& training) {
+  Backend& backend = model_.state().backend();
+  MicroBatchCache rounds(batch, model_);
+  std::vector<FrozenOutput> frozen = run_frozen(batch, rounds);
+
+  // A row for the loss, and one for each figure.
+  const Tensor bins = backend.allocator().zeros(
+      DType::int64, 1 + std::ssize(objective_.figure_names()), kExactSumBins);
+  std::map<int64_t, Scoring> scorings;
+  std::vector<Tensor> losses_on_host(batch.micro_batches.size());
+  const auto prepare = [&](int64_t round, const HeadInputs& head, DecoderInputs& inputs) {
+    if (training) {
+      inputs.dropout =
+          make_dropout(config_.model.dropout, training->dropout_key, inputs.dropout.tokens);
+    }
+    if (!model_.holds_head()) return;
+    scorings[round] =
+        objective_.score(head, frozen[round], training ? training->gradient_scale : 1);
+    inputs.head = std::move(scorings[round].head);
+  };
+  const auto conclude = [&](int64_t round) {
+    if (model_.reports_losses()) {
+      const Scoring& scoring = scorings.at(round);
+      int64_t row = 0;
+      backend.kernels().exact_sum(scoring.losses, bins.row_range(row++, 1));
+      for (const Tensor& terms : scoring.figures) {
+        backend.kernels().exact_sum(terms, bins.row_range(row++, 1));
+      }
+      losses_on_host[round] = backend.allocator()
+                                  .empty(DType::fp32, model_.token_capacity(), 1, Place::host)
+                                  .row_range(0, scoring.losses.rows);
+      backend.device().copy(scoring.losses, losses_on_host[round], Stream::compute);
+    }
+    scorings.erase(round);
+    frozen[round] = {};
+  };
+
+  const bool borrows_head = objective_.frozen_model().lends_head;
+  if (borrows_head) frozen_->hold_head();
+  const MicroBatchIterator feed = rounds.feed(prepare, conclude);
+  training ? model_.forward_backward(feed) : model_.evaluate(feed);
+  if (borrows_head) frozen_->release_head();
+
+  const Tensor totals = model_.sum_over_ranks(bins);
+  const auto total = [&](int64_t row) {
+    return exact_total({totals.row_range(row, 1).as<int64_t>(), kExactSumBins});
+  };
+  BatchSums sums{.loss = total(0), .document_losses = by_document(batch, losses_on_host)};
+  for (int64_t row = 1; row < totals.rows; ++row) sums.figures.push_back(total(row));
+  return sums;
+}
+
+// All rounds at once, which keeps a pipeline full.
+std::vector<FrozenOutput> StepRunner::run_frozen(const StepBatch& batch, MicroBatchCache& rounds) {
+  std::vector<FrozenOutput> outputs(batch.micro_batches.size());
+  if (frozen_ == nullptr) return outputs;
+  frozen_->evaluate(rounds.feed([&](int64_t round, const HeadInputs& head, DecoderInputs& inputs) {
+    inputs.without_adapters = true;
+    if (frozen_->holds_head()) inputs.head = objective_.frozen_head(head, outputs[round]);
+  }));
+  return outputs;
+}
+
+std::vector<double> StepRunner::by_document(const StepBatch& batch,
+                                            const std::vector<Tensor>& losses) const {
+  std::vector<double> sums;
+  if (!model_.reports_losses()) return sums;
+  for (size_t round = 0; round < losses.size(); ++round) {
+    const std::vector<int32_t>& lengths = batch.micro_batches[round].document_lengths;
+    const float* values = losses[round].as<float>();
+    for (size_t document = 0, first = 0; document < lengths.size(); first += lengths[document++]) {
+      sums.push_back(
+          objective_.scores_pairs()
+              ? values[document / 2]
+              : std::accumulate(values + first, values + first + lengths[document], 0.0));
+    }
+  }
+  return sums;
+}
+
+std::vector<double> StepRunner::output_squares(const StepBatch& batch) {
+  MicroBatchCache rounds(batch, model_);
+  return model_.output_squares(rounds.feed([](int64_t, const HeadInputs&, DecoderInputs& inputs) {
+    inputs.head = [](Tape&, const Var&, const Weight&, const VocabularySplit&) { return Var{}; };
+  }));
+}
+
+}  // namespace lockstep

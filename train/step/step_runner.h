@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "data/rows.h"
+#include "train/objectives/objective.h"
+#include "train/step/sharded_model.h"
+
+namespace lockstep {
+
+// Sums over a whole batch, with the same bits on every rank. NaN if a term was not finite.
+struct BatchSums {
+  double loss = 0;
+  std::vector<double> figures;  // of Objective::figure_names()
+  // This rank's alone, and only if it reports losses: each document's summed loss, or its pair's.
+  std::vector<double> document_losses;
+};
+
+// Runs a batch through the frozen model, if the objective has one, and then through the trained
+// one. Each call is collective and waits for the device once.
+class StepRunner {
+ public:
+  // `frozen` may be `model` itself, which then runs without its adapters.
+  StepRunner(const Config& config, const Objective& objective, ShardedModel& model,
+             ShardedModel* frozen = nullptr);
+
+  // Leaves the gradient of gradient_scale * the summed loss in the model's state.
+  BatchSums forward_backward(const StepBatch& batch, int64_t step, float gradient_scale);
+  // Forward only, without dropout.
+  BatchSums evaluate(const StepBatch& batch) { return run(batch, std::nullopt); }
+  // See ShardedModel::output_squares.
+  std::vector<double> output_squares(const StepBatch& batch);
+
+ private:
+  struct Training {
+    uint64_t dropout_key;
+    float gradient_scale;
+  };
+  class MicroBatchCache;
+
+  BatchSums run(const StepBatch& batch, const std::optional<Training>& training);
+  std::vector<FrozenOutput> run_frozen(const StepBatch& batch, MicroBatchCache& rounds);
+  std::vector<double> by_document(const StepBatch& batch, const std::vector<Tensor>& losses) const;
+
+  const Config& config_;
+  const Objective& objective_;
+  ShardedModel& model_;
+  ShardedModel* frozen_;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,205 @@
+#include "train/step/trainer.h"
+
+#include <cmath>
+#include <limits>
+
+#include "model/lora_start.h"
+#include "model/token_tables.h"
+#include "optim/loss_scaler.h"
+#include "train/objectives/teacher.h"
+
+namespace lockstep {
+namespace {
+
+using FrozenKind = FrozenModel::Kind;
+
+ModelOptions options_of_frozen(const Config& config, FrozenKind kind) {
+  return {.shape = kind == FrozenKind::teacher ? teacher_shape(config) : config.model.shape};
+}
+
+// Under LoRA the starting model is there already: it is the trained one without its adapters.
+bool needs_weights_of_its_own(const Config& config, FrozenKind kind) {
+  return kind == FrozenKind::teacher || (kind == FrozenKind::start && !config.model.lora);
+}
+
+std::vector<double> roots_of(std::vector<double> squares, double divisor = 1) {
+  for (double& value : squares) value = std::sqrt(value) / divisor;
+  return squares;
+}
+
+}  // namespace
+
+Trainer::Trainer(const Config& config, const Placement& placement)
+    : config_(config),
+      precision_(placement.precision),
+      objective_(make_objective(config)),
+      model_(config, config.model, placement),
+      frozen_options_(options_of_frozen(config, objective_->frozen_model().kind)),
+      frozen_(needs_weights_of_its_own(config, objective_->frozen_model().kind)
+                  ? std::make_unique<ShardedModel>(config, frozen_options_, placement,
+                                                   ShardedModel::Use::frozen)
+                  : nullptr),
+      optimizer_(config.optim, model_.state(), rate_factor_of),
+      updater_(model_.state(), placement.host->kernels()),
+      runner_(config, *objective_, model_,
+              frozen_ || frozen_model() == nullptr ? frozen_.get() : &model_) {}
+
+void Trainer::draw_weights() {
+  InitialWeights drawn(config_.run.seed, config_.model.shape.initializer_range);
+  LoraStart weights(drawn, config_.model, config_.run.seed);
+  fill_shards(weights, shards(ShardExtent::updated).masters, model_.state().backend().device());
+}
+
+bool Trainer::needs_starting_model() const {
+  return config_.model.lora || objective_->frozen_model().kind == FrozenKind::start;
+}
+
+void Trainer::fill_from_starting_model(WeightSource& source) {
+  if (config_.model.lora) {
+    LoraStart start(source, config_.model, config_.run.seed);
+    model_.fill_frozen(start);
+  } else if (needs_starting_model()) {
+    frozen_->fill_frozen(source);
+  }
+}
+
+std::string Trainer::load_teacher(const Notify& notify) {
+  if (objective_->frozen_model().kind != FrozenKind::teacher) return {};
+  const StoredModel teacher = open_teacher(config_, notify);
+  frozen_->fill_frozen(*teacher.weights);
+  return teacher_fingerprint(teacher);
+}
+
+void Trainer::start(const std::optional<Counters>& counters) {
+  counters_ = counters.value_or(with_first_scale({}, precision_, config_.optim.loss_scale));
+  updater_.publish_masters();
+}
+
+StepResult Trainer::compute(const StepBatch& batch) {
+  const double scale = counters_.loss_scale;
+  const auto terms = static_cast<double>(objective_->terms_of(batch));
+  if (terms == 0) {
+    constexpr double kNone = std::numeric_limits<double>::quiet_NaN();
+    skip_ = Skip::no_targets;
+    return {kNone, kNone, scale, skip_};
+  }
+
+  BatchSums sums =
+      runner_.forward_backward(batch, counters_.step + 1, static_cast<float>(scale / terms));
+  const GradientMetrics gradient = model_.gradient_metrics();
+  grad_norm_ = std::sqrt(gradient.squares) / scale;
+  skip_ = std::isfinite(sums.loss) && std::isfinite(grad_norm_) ? Skip::none : Skip::not_finite;
+  return {.loss = sums.loss / terms,
+          .grad_norm = grad_norm_,
+          .loss_scale = scale,
+          .skip = skip_,
+          .figures = named(sums.figures, terms),
+          .unit_norms = roots_of(gradient.unit_squares, scale),
+          .rank_norms = roots_of(gradient.rank_squares, scale),
+          .gradient_hash = gradient.hash,
+          .document_losses = std::move(sums.document_losses)};
+}
+
+void Trainer::apply(double lr) {
+  if (skip_ == Skip::none) {
+    const ProfileRange range(model_.state().backend().device(), "optimizer", Phase::optimizer);
+    optimizer_.step(updater_, ++counters_.updates, lr,
+                    clipping_factor(grad_norm_, config_.optim.grad_clip) / counters_.loss_scale);
+  }
+  count_step();
+}
+
+void Trainer::discard() { count_step(); }
+
+StepResult Trainer::step(const StepBatch& batch, double lr) {
+  StepResult result = compute(batch);
+  apply(lr);
+  return result;
+}
+
+void Trainer::count_step() {
+  ++counters_.step;
+  if (skip_ == Skip::no_targets) return;
+  const bool finite = skip_ == Skip::none;
+  const LossScaleOptions& options = config_.optim.loss_scale;
+  const bool scaled = precision_ == DType::fp16;
+  // An overflow is the scaler's business for as long as it can still go lower.
+  const bool beyond_help = !finite && (!scaled || counters_.loss_scale <= options.min);
+  counters_.skips_in_a_row = beyond_help ? counters_.skips_in_a_row + 1 : 0;
+  if (!scaled) return;
+  const LossScale next =
+      next_loss_scale(options, {counters_.loss_scale, counters_.steps_at_scale}, !finite);
+  counters_.loss_scale = next.value;
+  counters_.steps_at_scale = next.finite_steps;
+}
+
+BatchLoss Trainer::evaluate(const StepBatch& batch) {
+  const BatchSums sums = runner_.evaluate(batch);
+  return {sums.loss, objective_->terms_of(batch), named(sums.figures, 1)};
+}
+
+std::vector<double> Trainer::output_norms(const StepBatch& batch) {
+  return roots_of(runner_.output_squares(batch));
+}
+
+NamedMetrics Trainer::named(const std::vector<double>& figures, double divisor) const {
+  NamedMetrics result;
+  for (std::string& name : objective_->figure_names()) {
+    result.emplace_back(std::move(name), figures.at(result.size()) / divisor);
+  }
+  return result;
+}
+
+void Trainer::synchronize() {
+  ShardedState& state = model_.state();
+  state.wait_for_weights();
+  if (frozen_) frozen_->state().wait_for_weights();
+  state.mesh().all().block_host(state.backend().device().record(Stream::compute));
+}
+
+void Trainer::release_unused_memory() {
+  synchronize();
+  Backend& backend = model_.state().backend();
+  // Only there does saving compete for it.
+  if (!backend.device().is_host()) return;
+  backend.activations().trim();
+  backend.allocator().trim();
+}
+
+const ModelShape* Trainer::frozen_model() const {
+  return objective_->frozen_model().kind == FrozenKind::none ? nullptr : &frozen_options_.shape;
+}
+
+std::vector<std::string> Trainer::unit_names() const {
+  std::vector<std::string> names;
+  for (const Unit& unit : model_.units()) names.push_back(unit.name);
+  return names;
+}
+
+StateShards Trainer::shards(ShardExtent extent) const {
+  const ShardedState& state = model_.state();
+  StateShards pieces;
+  for (size_t index = 0; index < state.groups().size(); ++index) {
+    const ShardedParameter& group = state.groups()[index];
+    const AdamW::Moments& moments = optimizer_.moments()[index];
+    state.add_shards(group, group.masters, extent, pieces.masters);
+    state.add_shards(group, moments.first, extent, pieces.first_moments);
+    state.add_shards(group, moments.second, extent, pieces.second_moments);
+  }
+  return pieces;
+}
+
+MemoryUse Trainer::memory() const {
+  Backend& backend = model_.state().backend();
+  const auto frozen_in = [&](Place place) { return frozen_ ? frozen_->state().bytes(place) : 0; };
+  const auto state_in = [&](Place place) {
+    return model_.state().bytes(place) + optimizer_.bytes(place) + frozen_in(place);
+  };
+  const int64_t activations = backend.activations().peak_bytes(Place::device);
+  int64_t peak = backend.allocator().peak_bytes(Place::device) + activations;
+  if (backend.device().is_host()) peak += backend.allocator().peak_bytes(Place::host);
+  return {state_in(Place::device) + state_in(Place::host), state_in(Place::host), activations, peak,
+          frozen_in(Place::device) + frozen_in(Place::host)};
+}
+
+}  // namespace lockstep
