@@ -223,9 +223,9 @@ class Checkpoints::Impl {
       progress.spike_steps.push_back(std::max<int64_t>(boundary - window, 1));
     }
     // A checkpoint of the start has no step behind it.
-    const double rate = step > 0 ? plan_.rate_at(step) : 0;
+    const double rate = step > 0 ? plan_.lr_at(step) : 0;
     return {.progress = std::move(progress),
-            .schedule = {plan_.last_step, rate, plan_.rate_at(step + 1)},
+            .schedule = {plan_.last_step, rate, plan_.lr_at(step + 1)},
             .precision = facts_.precision,
             .shape = config_.model.shape,
             .lora = config_.model.lora,

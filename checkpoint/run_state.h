@@ -45,7 +45,7 @@ struct ForkPoint {
 // Where a launch is going.
 struct RunPlan {
   int64_t last_step = 0;
-  std::function<double(int64_t step)> rate_at;  // also asked for the step after the last
+  std::function<double(int64_t step)> lr_at;  // also asked for the step after the last
   // Collective: whether every node can hold its ranks' copies of the state, this rank's of `bytes`.
   std::function<bool(int64_t bytes)> has_room_for_copy = [](int64_t) { return true; };
 };

@@ -16,7 +16,7 @@ void report_changes(const RunStart& start, const RunPlan& plan, int64_t step, Ru
         step, "config_change",
         {{"key", change.key}, {"from", JsonText{change.from}}, {"to", JsonText{change.to}}});
   }
-  const double rate = plan.rate_at(step + 1);
+  const double rate = plan.lr_at(step + 1);
   // The margin is for another machine's cosine.
   if (step == plan.last_step || std::abs(rate - start.schedule.next_rate) <= 1e-12 * rate) return;
   notify(fmt::format("the learning rate jumps from {:.4g} at step {} to {:.4g} at step {}",

@@ -13,7 +13,7 @@
 #include "data/validation_loader.h"
 #include "inference/inference_placement.h"
 #include "parallel/comm/agreement.h"
-#include "train/setup/advice.h"
+#include "train/setup/warnings.h"
 #include "train/step/step_runner.h"
 
 namespace lockstep {
@@ -21,22 +21,22 @@ namespace {
 
 constexpr double kSecondsBetweenReports = 10;
 
-nlohmann::ordered_json figures_of(const SourceLoss& source) {
+nlohmann::ordered_json metrics_of(const SourceLoss& source) {
   const double loss = source.summed_loss / static_cast<double>(source.targets);
-  nlohmann::ordered_json figures = {
+  nlohmann::ordered_json metrics = {
       {"loss", loss}, {"perplexity", std::exp(loss)}, {"tokens", source.targets}};
   const PairSums& sums = source.pairs;
-  if (sums.pairs == 0) return figures;
+  if (sums.pairs == 0) return metrics;
   const auto pairs = static_cast<double>(sums.pairs);
-  figures["pairs"] = sums.pairs;
-  figures["accuracy"] = sums.wins / pairs;
-  figures["log_probability_margin"] = sums.margin / pairs;
-  if (!sums.rewards) return figures;
-  figures["dpo_loss"] = sums.rewards->loss / pairs;
-  figures["reward_margin"] = sums.rewards->margin / pairs;
-  figures["reward_accuracy"] = sums.rewards->wins / pairs;
-  figures["reward_chosen"] = sums.rewards->chosen / pairs;
-  return figures;
+  metrics["pairs"] = sums.pairs;
+  metrics["accuracy"] = sums.wins / pairs;
+  metrics["log_probability_margin"] = sums.margin / pairs;
+  if (!sums.rewards) return metrics;
+  metrics["dpo_loss"] = sums.rewards->loss / pairs;
+  metrics["reward_margin"] = sums.rewards->margin / pairs;
+  metrics["reward_accuracy"] = sums.rewards->wins / pairs;
+  metrics["reward_chosen"] = sums.rewards->chosen / pairs;
+  return metrics;
 }
 
 // Null unless the model is a checkpoint of a DPO run.
@@ -148,9 +148,9 @@ std::string losses_as_json(const std::vector<SourceLoss>& losses) {
     all.targets += source.targets;
     all.pairs += source.pairs;
   }
-  nlohmann::ordered_json line = figures_of(all);
+  nlohmann::ordered_json line = metrics_of(all);
   if (losses.size() > 1) {
-    for (const SourceLoss& source : losses) line["by_source"][source.path] = figures_of(source);
+    for (const SourceLoss& source : losses) line["by_source"][source.path] = metrics_of(source);
   }
   return line.dump(-1, ' ', false, nlohmann::ordered_json::error_handler_t::replace) + '\n';
 }

@@ -25,7 +25,7 @@ struct SourceLoss {
 std::vector<SourceLoss> evaluate_sources(const Config& config, WeightSource& weights, World& world,
                                          const Notify& notify);
 
-// One line, with `loss`, `perplexity`, `tokens` and any figures of pairs; and the same `by_source`,
+// One line, with `loss`, `perplexity`, `tokens` and any metrics of pairs; and the same `by_source`,
 // if there are several.
 std::string losses_as_json(const std::vector<SourceLoss>& losses);
 

@@ -8,7 +8,7 @@
 #include "core/error.h"
 #include "data/chat/chat_template.h"
 #include "inference/inference_placement.h"
-#include "train/setup/advice.h"
+#include "train/setup/warnings.h"
 
 namespace lockstep {
 namespace {

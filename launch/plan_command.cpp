@@ -32,7 +32,7 @@ ExitStatus run_plan(const Invocation& call) {
   const Cluster cluster = cluster_for(config, ranks, ranks_per_node);
   const bool as_json = call.has("--json");
   if (memory == 0) {
-    const Plan plan = make_plan(with_choices_made(config, cluster), cluster);
+    const Plan plan = make_plan(resolve_auto_keys(config, cluster), cluster);
     as_json ? print_json(plan_as_json(plan)) : print_text(plan_as_text(plan));
   } else {
     const Plan plan = fastest_that_fits(config, cluster, memory, any_layout);

@@ -92,7 +92,7 @@ class Chooser {
   std::vector<int64_t> stages_to_try(const Config& config) const {
     if (!config.parallel.chooses_zero_stage) return {config.parallel.zero_stage};
     if (layout_.shard == 1) return {2};
-    if (rounds_of(config, layout_) > 1 && !config.train.reproducible &&
+    if (accumulation_steps(config, layout_) > 1 && !config.train.reproducible &&
         config.parallel.offload != Offload::all) {
       return {1, 2, 3};
     }
@@ -122,7 +122,7 @@ class Chooser {
       if (!larger) break;
       const bool sends_more =
           larger->config.parallel.zero_stage > best.config.parallel.zero_stage &&
-          (larger->config.parallel.zero_stage == 3 || rounds_of(config, layout_) > 1);
+          (larger->config.parallel.zero_stage == 3 || accumulation_steps(config, layout_) > 1);
       const double gain = sends_more ? kStageGain : hardware_.is_gpu ? kGpuGain : kCpuGain;
       const bool is_better = larger->seconds < (1 - gain) * best.seconds;
       if (is_better) best = std::move(*larger);
@@ -157,23 +157,23 @@ int64_t host_share(World& world) {
 
 }  // namespace
 
-Config with_choices_made(Config config, const MeshLayout& layout, const Hardware& hardware,
+Config resolve_auto_keys(Config config, const MeshLayout& layout, const Hardware& hardware,
                          int64_t memory) {
   if (has_choices(config, layout)) config = Chooser(layout, hardware, memory).choose(config);
   return concluded(std::move(config));
 }
 
-Config with_choices_made(const Config& config, const Cluster& cluster) {
+Config resolve_auto_keys(const Config& config, const Cluster& cluster) {
   const Hardware& hardware = cluster.hardware;
   int64_t memory = host_memory().bytes / cluster.ranks_per_node;
   if (hardware.is_gpu) {
     const Gpu gpu = find_gpu(0);
     memory = (gpu.problem.empty() ? gpu.memory : hardware.memory) - hardware.reserve;
   }
-  return with_choices_made(config, layout_on(config, cluster), hardware, memory);
+  return resolve_auto_keys(config, layout_on(config, cluster), hardware, memory);
 }
 
-Config with_choices_made(const Config& config, const Placement& placement, World& world) {
+Config resolve_auto_keys(const Config& config, const Placement& placement, World& world) {
   const MeshLayout& layout = placement.mesh->layout();
   if (!has_choices(config, layout)) return concluded(config);
   const Device& device = placement.backend->device();

@@ -10,14 +10,14 @@
 namespace lockstep {
 
 // For ranks that can each hold `memory` bytes of tensors.
-Config with_choices_made(Config config, const MeshLayout& layout, const Hardware& hardware,
+Config resolve_auto_keys(Config config, const MeshLayout& layout, const Hardware& hardware,
                          int64_t memory);
 
 // For a cluster that is only described: this machine's GPU or else the assumed one, or this
 // machine's memory on every node.
-Config with_choices_made(const Config& config, const Cluster& cluster);
+Config resolve_auto_keys(const Config& config, const Cluster& cluster);
 
 // Collective, before the model takes any memory. Every rank gets the same.
-Config with_choices_made(const Config& config, const Placement& placement, World& world);
+Config resolve_auto_keys(const Config& config, const Placement& placement, World& world);
 
 }  // namespace lockstep

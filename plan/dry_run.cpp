@@ -38,10 +38,10 @@ MicroBatch full_rows(const Config& config, int64_t rows) {
   return batch;
 }
 
-class Rehearsal {
+class DryRun {
  public:
-  Rehearsal(const Config& config, const MeshLayout& layout, int rank, const Hardware& hardware,
-            int64_t limit)
+  DryRun(const Config& config, const MeshLayout& layout, int rank, const Hardware& hardware,
+         int64_t limit)
       : config_(plannable(config)),
         placement_(counting_placement(layout, rank, hardware, limit)),
         trainer_(config, placement_) {
@@ -145,7 +145,7 @@ std::vector<int32_t> full_row_documents(const Config& config) {
   return {length - length / 2, length / 2};
 }
 
-int64_t rounds_of(const Config& config, const MeshLayout& layout) {
+int64_t accumulation_steps(const Config& config, const MeshLayout& layout) {
   return ceil_div(micro_batches_of(config), layout.data());
 }
 
@@ -154,25 +154,25 @@ int64_t rounds_of(const Config& config, const MeshLayout& layout) {
 RankCount dry_run(const Config& config, const MeshLayout& layout, int rank,
                   const Hardware& hardware, int64_t limit) {
   const int64_t turn = layout.pipeline;
-  const int64_t spare_turns = (rounds_of(config, layout) - 2 * turn - 1) / turn;
-  Rehearsal rehearsal(config, layout, rank, hardware, limit);
+  const int64_t spare_turns = (accumulation_steps(config, layout) - 2 * turn - 1) / turn;
+  DryRun run(config, layout, rank, hardware, limit);
   const bool validates = config.data.has_validation();
-  RankCount count = rehearsal.step(spare_turns > 2 ? spare_turns * turn : 0, validates);
+  RankCount count = run.step(spare_turns > 2 ? spare_turns * turn : 0, validates);
   if (spare_turns > 2) {
-    count = extended(count, rehearsal.step((spare_turns - 1) * turn, validates), spare_turns - 1);
+    count = extended(count, run.step((spare_turns - 1) * turn, validates), spare_turns - 1);
   }
   if (count.memory.peak > limit) throw OutOfMemory("over the limit");
-  count.checkpoint_bytes = rehearsal.checkpoint_bytes();
+  count.checkpoint_bytes = run.checkpoint_bytes();
   return count;
 }
 
 Work sketch_work(const Config& config, const MeshLayout& layout, int rank, const Hardware& hardware,
                  int64_t limit) {
-  const int64_t rounds = rounds_of(config, layout);
-  Rehearsal rehearsal(config, layout, rank, hardware, limit);
-  if (rounds <= 3) return rehearsal.step(0, false).work;
-  const RankCount one = rehearsal.step(rounds - 1, false);
-  return extended(one, rehearsal.step(rounds - 2, false), rounds - 2).work;
+  const int64_t rounds = accumulation_steps(config, layout);
+  DryRun run(config, layout, rank, hardware, limit);
+  if (rounds <= 3) return run.step(0, false).work;
+  const RankCount one = run.step(rounds - 1, false);
+  return extended(one, run.step(rounds - 2, false), rounds - 2).work;
 }
 
 }  // namespace lockstep

@@ -48,6 +48,6 @@ StepBatch shortened_step(const Config& config, const Mesh& mesh, int64_t skipped
 std::vector<int32_t> full_row_documents(const Config& config);
 
 // The micro-batches that the busiest rank has in a step.
-int64_t rounds_of(const Config& config, const MeshLayout& layout);
+int64_t accumulation_steps(const Config& config, const MeshLayout& layout);
 
 }  // namespace lockstep

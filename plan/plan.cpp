@@ -50,7 +50,7 @@ Plan count_stages(const Config& config, const MeshLayout& layout, const Cluster&
     }
   }
   plan.bubble_fraction =
-      bubble_fraction(pipeline_shape(config.parallel), rounds_of(config, plan.layout));
+      bubble_fraction(pipeline_shape(config.parallel), accumulation_steps(config, plan.layout));
   for (const RankCount& stage : plan.stages) {
     plan.seconds = std::max(plan.seconds, step_seconds(stage.work, plan.bubble_fraction));
   }
@@ -91,7 +91,7 @@ std::optional<double> sketch_seconds(const Config& config, const Cluster& cluste
     // No schedule idles less, and this needs no timetable.
     const auto [ranks, chunks] = pipeline_shape(config.parallel);
     const double idle =
-        (ranks - 1) / static_cast<double>(rounds_of(config, layout) * chunks + ranks - 1);
+        (ranks - 1) / static_cast<double>(accumulation_steps(config, layout) * chunks + ranks - 1);
     return step_seconds(sketch_work(config, layout, rank, cluster.hardware, limit), idle);
   } catch (const OutOfMemory&) {
     return std::nullopt;

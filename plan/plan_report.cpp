@@ -6,7 +6,7 @@
 #include <sstream>
 
 #include "core/error.h"
-#include "plan/plan_figures.h"
+#include "plan/plan_totals.h"
 #include "train/setup/layout.h"
 
 namespace lockstep {
@@ -71,13 +71,13 @@ class Page {
   std::string text;
 };
 
-void add_summary(Page& page, const Plan& plan, const PlanFigures& figures) {
+void add_summary(Page& page, const Plan& plan, const PlanTotals& totals) {
   const Config& config = plan.config;
   const Cluster& cluster = plan.cluster;
-  page.text = fmt::format("{} parameters", format_count(figures.parameters));
+  page.text = fmt::format("{} parameters", format_count(totals.parameters));
   if (config.model.lora) {
     page.text +=
-        fmt::format(", frozen, and {} in adapters", format_count(figures.trained_parameters));
+        fmt::format(", frozen, and {} in adapters", format_count(totals.trained_parameters));
   }
   page.text +=
       fmt::format(", in {}, on {} {} rank{} ({} a node): {}\n", name_of(plan.precision),
@@ -90,8 +90,8 @@ void add_summary(Page& page, const Plan& plan, const PlanFigures& figures) {
       plain(settings["train"]["recompute"]),
       config.train.recompute_layers ? fmt::format(" on {} layers", *config.train.recompute_layers)
                                     : "",
-      rounds_of(config, plan.layout), std::min(config.train.micro_batch, config.train.global_batch),
-      config.data.seq_len);
+      accumulation_steps(config, plan.layout),
+      std::min(config.train.micro_batch, config.train.global_batch), config.data.seq_len);
   if (config.run.device == DeviceKind::automatic) {
     page.text += fmt::format("run.device is auto; to plan for {0}s, add --set run.device={1}\n",
                              cluster.hardware.is_gpu ? "CPU" : "GPU",
@@ -99,9 +99,9 @@ void add_summary(Page& page, const Plan& plan, const PlanFigures& figures) {
   }
 }
 
-void add_memory(Page& page, const Plan& plan, const PlanFigures& figures) {
+void add_memory(Page& page, const Plan& plan, const PlanTotals& totals) {
   const Hardware& hardware = plan.cluster.hardware;
-  const MemoryParts& memory = figures.memory;
+  const MemoryParts& memory = totals.memory;
   page.heading(hardware.is_gpu ? "Memory of the largest rank (an estimate on a GPU)"
                                : "Memory of the largest rank");
   page.size("weights", memory.weights);
@@ -110,7 +110,7 @@ void add_memory(Page& page, const Plan& plan, const PlanFigures& figures) {
   page.size_if_any("teacher or reference", memory.frozen);
   if (hardware.is_gpu) page.size_if_any("less what is offloaded", memory.offloaded);
   page.size("activations", memory.activations);
-  page.size("buffers", figures.buffers, "weights, gradients and batches in flight");
+  page.size("buffers", totals.buffers, "weights, gradients and batches in flight");
   page.size("peak_bytes", memory.peak,
             hardware.is_gpu ? fmt::format("allow {} more for CUDA and NCCL",
                                           decimal(static_cast<double>(hardware.reserve), "B"))
@@ -120,42 +120,41 @@ void add_memory(Page& page, const Plan& plan, const PlanFigures& figures) {
   page.heading("Host memory, and disk");
   if (hardware.is_gpu)
     page.size("pinned memory", memory.host_peak, "a rank's offloaded state and batches");
-  page.size("copy for checkpoints", figures.checkpoint_copy, "a rank's, on top of the above");
-  page.size("a node in all", figures.node_host_with_copies);
-  page.size("a node at least", figures.node_host, "without the copies: training waits for saves");
-  page.size("one checkpoint", figures.checkpoint);
-  page.size("the run folder", figures.disk, "without the checkpoints kept for spikes");
+  page.size("copy for checkpoints", totals.checkpoint_copy, "a rank's, on top of the above");
+  page.size("a node in all", totals.node_host_with_copies);
+  page.size("a node at least", totals.node_host, "without the copies: training waits for saves");
+  page.size("one checkpoint", totals.checkpoint);
+  page.size("the run folder", totals.disk, "without the checkpoints kept for spikes");
 }
 
-void add_work(Page& page, const Plan& plan, const PlanFigures& figures) {
+void add_work(Page& page, const Plan& plan, const PlanTotals& totals) {
   page.heading("FLOPs a token, with documents that fill their rows");
-  page.line("attention", decimal(figures.flops_per_token.attention, "FLOP"));
-  page.line("the rest", decimal(figures.flops_per_token.rest, "FLOP"));
-  page.line("in all", decimal(figures.flops_per_token.total(), "FLOP"), "without recompute");
+  page.line("attention", decimal(totals.flops_per_token.attention, "FLOP"));
+  page.line("the rest", decimal(totals.flops_per_token.rest, "FLOP"));
+  page.line("in all", decimal(totals.flops_per_token.total(), "FLOP"), "without recompute");
 
   page.heading(fmt::format("Sent by the busiest rank in a step of {} tokens",
-                           format_count(figures.tokens_per_step)));
+                           format_count(totals.tokens_per_step)));
   for (const Axis axis : {Axis::tensor, Axis::pipeline, Axis::shard, Axis::replica}) {
     const auto index = static_cast<size_t>(axis);
     page.size_if_any(fmt::format("in its {} group", kAxisNames[index]),
-                     figures.sent_by_axis[index].bytes);
+                     totals.sent_by_axis[index].bytes);
   }
-  page.size("in all", figures.sent.bytes);
-  page.size("of that, between nodes", figures.sent.between_nodes);
-  page.size_if_any("out of a whole node", figures.out_of_node, "at most");
-  page.size_if_any("to and from its host", figures.offload_traffic);
+  page.size("in all", totals.sent.bytes);
+  page.size("of that, between nodes", totals.sent.between_nodes);
+  page.size_if_any("out of a whole node", totals.out_of_node, "at most");
+  page.size_if_any("to and from its host", totals.offload_traffic);
 
   page.heading("KV cache, when generating");
-  page.size("a token", figures.kv_cache_per_token);
+  page.size("a token", totals.kv_cache_per_token);
   page.size(fmt::format("{} tokens", plan.config.data.seq_len),
-            figures.kv_cache_per_token * plan.config.data.seq_len);
+            totals.kv_cache_per_token * plan.config.data.seq_len);
 
   page.heading(
       fmt::format("Speed (a rough estimate, for one {} a rank)", plan.cluster.hardware.name));
   page.line("a step", fmt::format("{:.3g} s", plan.seconds));
-  page.line(
-      "tokens a second",
-      format_count(std::llround(static_cast<double>(figures.tokens_per_step) / plan.seconds)));
+  page.line("tokens a second",
+            format_count(std::llround(static_cast<double>(totals.tokens_per_step) / plan.seconds)));
   if (plan.layout.pipeline > 1) {
     page.line("the pipeline idles", fmt::format("{:.1f}%", 100 * plan.bubble_fraction));
   }
@@ -164,26 +163,26 @@ void add_work(Page& page, const Plan& plan, const PlanFigures& figures) {
 }  // namespace
 
 std::string plan_as_text(const Plan& plan) {
-  const PlanFigures figures(plan);
+  const PlanTotals totals(plan);
   Page page;
-  add_summary(page, plan, figures);
-  add_memory(page, plan, figures);
-  add_work(page, plan, figures);
+  add_summary(page, plan, totals);
+  add_memory(page, plan, totals);
+  add_work(page, plan, totals);
   return page.text;
 }
 
 std::string plan_as_json(const Plan& plan, const std::optional<Choice>& choice) {
-  const PlanFigures figures(plan);
-  const MemoryParts& memory = figures.memory;
+  const PlanTotals totals(plan);
+  const MemoryParts& memory = totals.memory;
   const bool is_gpu = plan.cluster.hardware.is_gpu;
   OrderedJson by_axis;
   for (size_t axis = 0; axis < kAxisCount; ++axis) {
-    by_axis[std::string(kAxisNames[axis])] = figures.sent_by_axis[axis].bytes;
+    by_axis[std::string(kAxisNames[axis])] = totals.sent_by_axis[axis].bytes;
   }
   OrderedJson by_stage;
   for (const RankCount& stage : plan.stages) by_stage.push_back(stage.memory.peak);
-  OrderedJson line = {{"parameters", figures.parameters},
-                      {"trained_parameters", figures.trained_parameters},
+  OrderedJson line = {{"parameters", totals.parameters},
+                      {"trained_parameters", totals.trained_parameters},
                       {"ranks", plan.cluster.ranks},
                       {"ranks_per_node", plan.cluster.ranks_per_node},
                       {"device", is_gpu ? "cuda" : "cpu"},
@@ -203,27 +202,27 @@ std::string plan_as_json(const Plan& plan, const std::optional<Choice>& choice) 
                       {"frozen_model_bytes", memory.frozen},
                       {"offloaded_bytes", memory.offloaded},
                       {"activation_bytes", memory.activations},
-                      {"buffer_bytes", figures.buffers},
+                      {"buffer_bytes", totals.buffers},
                       {"reserve_bytes", plan.cluster.hardware.reserve},
                       {"peak_bytes_by_stage", by_stage},
-                      {"tokens_per_step", figures.tokens_per_step},
-                      {"flops_per_token", figures.flops_per_token.total()},
-                      {"attention_flops_per_token", figures.flops_per_token.attention},
-                      {"other_flops_per_token", figures.flops_per_token.rest},
-                      {"computed_flops_per_rank", figures.computed_flops},
-                      {"bytes_sent", figures.sent.bytes},
-                      {"bytes_between_nodes", figures.sent.between_nodes},
-                      {"bytes_out_of_node", figures.out_of_node},
+                      {"tokens_per_step", totals.tokens_per_step},
+                      {"flops_per_token", totals.flops_per_token.total()},
+                      {"attention_flops_per_token", totals.flops_per_token.attention},
+                      {"other_flops_per_token", totals.flops_per_token.rest},
+                      {"computed_flops_per_rank", totals.computed_flops},
+                      {"bytes_sent", totals.sent.bytes},
+                      {"bytes_between_nodes", totals.sent.between_nodes},
+                      {"bytes_out_of_node", totals.out_of_node},
                       {"bytes_sent_by_axis", by_axis},
-                      {"offload_traffic_bytes", figures.offload_traffic},
+                      {"offload_traffic_bytes", totals.offload_traffic},
                       {"idle_share", plan.bubble_fraction},
-                      {"kv_cache_bytes_per_token", figures.kv_cache_per_token},
+                      {"kv_cache_bytes_per_token", totals.kv_cache_per_token},
                       {"pinned_host_bytes", memory.host_peak},
-                      {"checkpoint_host_bytes", figures.checkpoint_copy},
-                      {"node_host_bytes", figures.node_host_with_copies},
-                      {"node_host_bytes_without_copy", figures.node_host},
-                      {"checkpoint_bytes", figures.checkpoint},
-                      {"disk_bytes", figures.disk},
+                      {"checkpoint_host_bytes", totals.checkpoint_copy},
+                      {"node_host_bytes", totals.node_host_with_copies},
+                      {"node_host_bytes_without_copy", totals.node_host},
+                      {"checkpoint_bytes", totals.checkpoint},
+                      {"disk_bytes", totals.disk},
                       {"estimated_step_seconds", plan.seconds}};
   if (choice) line["memory_bytes"] = choice->memory;
   return line.dump() + '\n';

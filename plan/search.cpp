@@ -47,7 +47,7 @@ class Search {
       config.parallel.offload = Offload::none;
       const double at_best = sketch_seconds(config, cluster_, kNoMemoryLimit).value_or(INFINITY);
       if (is_faster(at_best)) {
-        if (!try_residences(config)) return;
+        if (!try_stages_and_offload(config)) return;
       } else if (at_best > kWorthwhile * previous &&
                  config.train.global_batch % (data_ranks * size) == 0) {
         // Larger micro-batches have stopped helping, and not because this size splits unevenly.
@@ -65,7 +65,7 @@ class Search {
   bool is_faster(double seconds) const { return !best_ || seconds < kWorthwhile * best_->seconds; }
 
   // Both return false if all that they tried was too large.
-  bool try_residences(Config config) {
+  bool try_stages_and_offload(Config config) {
     bool any = false;
     for (const Offload offload : {Offload::none, Offload::optimizer, Offload::all}) {
       // A CPU has nowhere else to put anything.
@@ -172,7 +172,7 @@ Plan fastest_that_fits(Config config, const Cluster& cluster, int64_t memory, bo
   }
   const std::optional<Plan>& best = search.best();
   if (!best) refuse_too_little(config, cluster, memory, any_layout);
-  return make_plan(with_choices_made(best->config, best->layout, cluster.hardware, limit), cluster);
+  return make_plan(resolve_auto_keys(best->config, best->layout, cluster.hardware, limit), cluster);
 }
 
 }  // namespace lockstep

@@ -106,7 +106,7 @@ void Alerts::send(std::string event) {
   if (waiting_.size() <= kMostWaitingAlerts) return;
   waiting_.pop_front();
   lock.unlock();
-  complain("is too slow, and misses the oldest events");
+  warn_once("is too slow, and misses the oldest events");
 }
 
 void Alerts::finish(const std::function<void()>& while_waiting) {
@@ -122,16 +122,16 @@ void Alerts::finish(const std::function<void()>& while_waiting) {
   }
 }
 
-std::string Alerts::take_complaint() {
+std::string Alerts::take_warning() {
   const std::lock_guard lock(mutex_);
-  return std::exchange(complaint_, {});
+  return std::exchange(warning_, {});
 }
 
-void Alerts::complain(const std::string& problem) {
+void Alerts::warn_once(const std::string& problem) {
   const std::lock_guard lock(mutex_);
-  if (std::exchange(has_complained_, true)) return;
-  complaint_ = fmt::format("warning: monitor.alert_command {}; what it printed is in {}", problem,
-                           (run_folder_ / kAlertLog).string());
+  if (std::exchange(has_warned_, true)) return;
+  warning_ = fmt::format("warning: monitor.alert_command {}; what it printed is in {}", problem,
+                         (run_folder_ / kAlertLog).string());
 }
 
 bool Alerts::is_out_of_time() {
@@ -150,7 +150,7 @@ void Alerts::deliver_all() {
     try {
       deliver(event);
     } catch (const std::exception& error) {
-      complain(error.what());
+      warn_once(error.what());
     }
   }
 }

@@ -30,13 +30,13 @@ class Alerts {
   // Gives the waiting events one timeout in all, and then sends no more.
   void finish(const std::function<void()>& while_waiting);
   // The first thing that went wrong, once; else nothing.
-  std::string take_complaint();
+  std::string take_warning();
 
  private:
   void deliver_all();
   void deliver(const std::string& event);
   bool is_out_of_time();
-  void complain(const std::string& problem);
+  void warn_once(const std::string& problem);
 
   std::string command_;
   double timeout_seconds_;
@@ -46,8 +46,8 @@ class Alerts {
   std::condition_variable changed_;
   std::deque<std::string> waiting_;
   std::optional<Clock::time_point> finishing_since_;
-  std::string complaint_;
-  bool has_complained_ = false;
+  std::string warning_;
+  bool has_warned_ = false;
   std::atomic<bool> done_ = false;
   std::thread thread_;  // last, so that all it uses is there when it starts
 };

@@ -19,42 +19,42 @@ constexpr double kFellowSuspectShare = 0.5;  // of the worst one's excess
 constexpr double kDamageShare = 0.25;
 constexpr double kDamageScore = 3;
 constexpr double kOddRankFactor = 4;
-constexpr int64_t kRateJumpReach = 25;
+constexpr int64_t kLrJumpReach = 25;
 
-std::vector<DocumentFigures> suspects_in(const Evidence& evidence) {
+std::vector<DocumentStats> suspects_in(const Evidence& evidence) {
   const Score& loss = evidence.verdict.loss;
-  const auto excess = [&](const DocumentFigures& one) { return one.loss - loss.usual; };
-  const auto score = [&](const DocumentFigures& one) {
-    return excess(one) / loss.deviation * std::sqrt(one.terms / evidence.figures.terms);
+  const auto excess = [&](const DocumentStats& one) { return one.loss - loss.usual; };
+  const auto score = [&](const DocumentStats& one) {
+    return excess(one) / loss.deviation * std::sqrt(one.terms / evidence.stats.terms);
   };
-  std::vector<DocumentFigures> found;
-  if (evidence.documents.empty() || !std::isfinite(evidence.figures.loss)) return found;
-  const DocumentFigures& worst = evidence.documents.front();
+  std::vector<DocumentStats> found;
+  if (evidence.documents.empty() || !std::isfinite(evidence.stats.loss)) return found;
+  const DocumentStats& worst = evidence.documents.front();
   if (!loss.spiked && !(score(worst) > kLoneSuspectScore)) return found;
-  for (const DocumentFigures& one : evidence.documents) {
+  for (const DocumentStats& one : evidence.documents) {
     const bool fellow =
         score(one) > kFellowSuspectScore && excess(one) > kFellowSuspectShare * excess(worst);
     if (&one == &worst || fellow) found.push_back(one);
   }
-  std::ranges::stable_sort(found, std::greater{}, &DocumentFigures::loss);
+  std::ranges::stable_sort(found, std::greater{}, &DocumentStats::loss);
   return found;
 }
 
 bool weights_are_worse(const Evidence& evidence) {
-  if (!evidence.retrial) return false;
-  const double rise = evidence.retrial->loss_now - evidence.retrial->loss_then;
+  if (!evidence.control_loss) return false;
+  const double rise = evidence.control_loss->loss_now - evidence.control_loss->loss_then;
   if (!std::isfinite(rise)) return true;
   const Score& loss = evidence.verdict.loss;
   return rise > kDamageScore * loss.deviation &&
-         rise > kDamageShare * (evidence.figures.loss - loss.usual);
+         rise > kDamageShare * (evidence.stats.loss - loss.usual);
 }
 
 void find_non_finite_unit(const Evidence& evidence, Diagnosis& diagnosis) {
-  const std::vector<UnitFigures>& units = evidence.units;
+  const std::vector<UnitStats>& units = evidence.units;
   for (size_t unit = 0; unit < units.size(); ++unit) {
     // The last unit's output is the loss.
     const double output =
-        unit + 1 == units.size() ? evidence.figures.loss : units[unit].output_norm.value_or(0);
+        unit + 1 == units.size() ? evidence.stats.loss : units[unit].output_norm.value_or(0);
     if (!std::isfinite(output)) {
       diagnosis.non_finite_unit = unit;
       diagnosis.in_forward = true;
@@ -67,13 +67,13 @@ void find_non_finite_unit(const Evidence& evidence, Diagnosis& diagnosis) {
 
 // Each rank's norm as a multiple of what is expected of it, or 0 where nothing can be expected. A
 // rank with no history is measured against those that hold the same part of the model.
-std::vector<double> rank_excesses(const std::vector<RankFigures>& ranks) {
+std::vector<double> rank_excesses(const std::vector<RankStats>& ranks) {
   const bool known = std::ranges::all_of(
-      ranks, [](const RankFigures& rank) { return rank.grad_norm == 0 || rank.usual > 0; });
+      ranks, [](const RankStats& rank) { return rank.grad_norm == 0 || rank.usual > 0; });
   std::vector<double> excesses;
-  for (const RankFigures& rank : ranks) {
+  for (const RankStats& rank : ranks) {
     double expected = known ? rank.usual : INFINITY;
-    for (const RankFigures& peer : ranks) {
+    for (const RankStats& peer : ranks) {
       if (!known && peer.part == rank.part && peer.grad_norm > 0) {
         expected = std::min(expected, peer.grad_norm);
       }
@@ -83,7 +83,7 @@ std::vector<double> rank_excesses(const std::vector<RankFigures>& ranks) {
   return excesses;
 }
 
-std::optional<size_t> odd_rank_of(const std::vector<RankFigures>& ranks) {
+std::optional<size_t> odd_rank_of(const std::vector<RankStats>& ranks) {
   if (ranks.size() < 2) return {};
   std::vector<double> excesses = rank_excesses(ranks);
   const size_t top = std::ranges::max_element(excesses) - excesses.begin();
@@ -99,48 +99,48 @@ bool sum_exceeds_parts(const Evidence& evidence) {
   constexpr double kMargin = 2;
   if (evidence.ranks.size() < 2 || !evidence.ranks_cover_all_micro_batches) return false;
   double squares = 0;
-  for (const RankFigures& rank : evidence.ranks) squares += rank.grad_norm * rank.grad_norm;
+  for (const RankStats& rank : evidence.ranks) squares += rank.grad_norm * rank.grad_norm;
   const auto parts = std::max(evidence.micro_batches, std::ssize(evidence.ranks));
   return squares > 0 &&
-         evidence.figures.grad_norm > kMargin * std::sqrt(static_cast<double>(parts) * squares);
+         evidence.stats.grad_norm > kMargin * std::sqrt(static_cast<double>(parts) * squares);
 }
 
 // Without a loss scale, a finite loss and sound ranks beside it leave little room for arithmetic.
 Cause cause_of_non_finite(const Evidence& evidence, const Diagnosis& found) {
-  const bool lone = found.odd_rank && !evidence.scaled && std::isfinite(evidence.figures.loss) &&
+  const bool lone = found.odd_rank && !evidence.scaled && std::isfinite(evidence.stats.loss) &&
                     !evidence.verdict.raised && !found.weights_worse;
   return lone ? Cause::hardware : Cause::numerics;
 }
 
-bool rate_has_jumped(const Evidence& evidence) {
-  return evidence.rate_jump && evidence.figures.step - evidence.rate_jump->step <= kRateJumpReach;
+bool lr_has_jumped(const Evidence& evidence) {
+  return evidence.lr_jump && evidence.stats.step - evidence.lr_jump->step <= kLrJumpReach;
 }
 
 // The weights have adapted to it, which shows on the rows from before it and on those that follow.
 bool long_document_explains(const Evidence& evidence) {
-  if (!evidence.long_document || !evidence.finite() || rate_has_jumped(evidence)) return false;
+  if (!evidence.long_document || !evidence.finite() || lr_has_jumped(evidence)) return false;
   const DocumentStreak& streak = evidence.long_document->streak;
   if (streak.follows_another) return false;
-  if (streak.last_step == evidence.figures.step) {
-    return evidence.retrial && evidence.retrial->step < streak.first_step;
+  if (streak.last_step == evidence.stats.step) {
+    return evidence.control_loss && evidence.control_loss->step < streak.first_step;
   }
   return evidence.rising_since <= streak.last_step + 2;
 }
 
 Cause cause_of_finite(const Evidence& evidence, const Diagnosis& found) {
   if (found.sum_too_large) return Cause::hardware;
-  const int64_t step = evidence.figures.step;
-  const bool jumped = rate_has_jumped(evidence);
+  const int64_t step = evidence.stats.step;
+  const bool jumped = lr_has_jumped(evidence);
   if (found.owed_to_long_document) return Cause::data;
   const bool loss_spiked = evidence.verdict.loss.spiked;
   if (found.weights_worse || evidence.verdict.owed_to_jump ||
-      (jumped && loss_spiked && !evidence.retrial)) {
+      (jumped && loss_spiked && !evidence.control_loss)) {
     return Cause::optimisation;
   }
   if (loss_spiked) return Cause::data;
   // Bad documents make the norm of their own rank stand out.
   const bool rank_unexplained =
-      found.odd_rank && std::ranges::none_of(found.suspects, [&](const DocumentFigures& one) {
+      found.odd_rank && std::ranges::none_of(found.suspects, [&](const DocumentStats& one) {
         return one.data_rank == evidence.ranks[*found.odd_rank].data_rank;
       });
   if (rank_unexplained) return Cause::hardware;
@@ -152,8 +152,8 @@ Cause cause_of_finite(const Evidence& evidence, const Diagnosis& found) {
 
 const char* name_of(Cause cause) { return kCauseNames.at(static_cast<size_t>(cause)); }
 
-void sort_worst_first(std::vector<DocumentFigures>& documents, double usual_loss) {
-  const auto key = [&](const DocumentFigures& one) {
+void sort_worst_first(std::vector<DocumentStats>& documents, double usual_loss) {
+  const auto key = [&](const DocumentStats& one) {
     return std::pair(-badness((one.loss - usual_loss) * std::sqrt(one.terms)), one.row);
   };
   std::ranges::stable_sort(documents, {}, key);
@@ -182,7 +182,7 @@ Diagnosis diagnose(const Evidence& evidence) {
     found.suspects.clear();
   }
   // Damage shows a step after the update that did it.
-  found.trouble_began = found.weights_worse ? evidence.rising_since - 1 : evidence.figures.step;
+  found.trouble_began = found.weights_worse ? evidence.rising_since - 1 : evidence.stats.step;
   return found;
 }
 

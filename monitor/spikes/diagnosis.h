@@ -16,20 +16,20 @@ const char* name_of(Cause cause);
 // What the evidence says.
 struct Diagnosis {
   Cause cause = Cause::unknown;
-  bool inherited = false;                 // the cause is that of the spike just before
-  std::vector<DocumentFigures> suspects;  // far above the usual loss; the highest first
+  bool inherited = false;               // the cause is that of the spike just before
+  std::vector<DocumentStats> suspects;  // far above the usual loss; the highest first
   bool owed_to_long_document = false;
   bool weights_worse = false;             // on rows that were fine before
   std::optional<size_t> non_finite_unit;  // the first, in the order of computing
   bool in_forward = false;                // that unit's output, not its gradient
   std::optional<size_t> odd_rank;
   bool sum_too_large = false;  // the reduced gradient is longer than its parts can add up to
-  // The first step whose update is under suspicion. It depends on no rank's own figures.
+  // The first step whose update is under suspicion. It depends on no rank's own stats.
   int64_t trouble_began = 0;
 };
 
 // Sorts by how surely each is above the usual loss: a few unlucky tokens count for less.
-void sort_worst_first(std::vector<DocumentFigures>& documents, double usual_loss);
+void sort_worst_first(std::vector<DocumentStats>& documents, double usual_loss);
 
 Diagnosis diagnose(const Evidence& evidence);
 
@@ -37,10 +37,10 @@ Diagnosis diagnose(const Evidence& evidence);
 std::vector<std::string> explain(const Evidence& evidence, const Diagnosis& diagnosis);
 
 // The fields of an event.
-JsonFields evidence_details(const Evidence& evidence, const Diagnosis& diagnosis);
+JsonFields evidence_fields(const Evidence& evidence, const Diagnosis& diagnosis);
 
 // For events and for replay.
-JsonFields document_details(const DocumentFigures& document);
+JsonFields document_fields(const DocumentStats& document);
 JsonText units_json(const Evidence& evidence);
 
 }  // namespace lockstep

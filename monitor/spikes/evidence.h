@@ -10,7 +10,7 @@
 
 namespace lockstep {
 
-struct DocumentFigures {
+struct DocumentStats {
   std::string file;
   int64_t line = 0;
   int64_t row = 0;  // its number in the run
@@ -21,14 +21,14 @@ struct DocumentFigures {
   std::string excerpt;
 };
 
-struct UnitFigures {
+struct UnitStats {
   std::string name;
   double grad_norm = 0;
   double usual = NAN;
   std::optional<double> output_norm;  // only looked at when something is not finite
 };
 
-struct RankFigures {
+struct RankStats {
   double grad_norm = 0;  // before reduction; 0 if it had no rows
   double usual = NAN;    // unknown just after a launch
   int data_rank = 0;
@@ -37,7 +37,7 @@ struct RankFigures {
 };
 
 // The control's rows under the weights of now.
-struct Retrial {
+struct ControlLoss {
   int64_t step = 0;
   double loss_then = 0;
   double loss_now = 0;
@@ -53,24 +53,24 @@ struct LongDocument {
 
 // All that is known of a step in trouble. Every rank has the same.
 struct Evidence {
-  StepFigures figures;
+  StepStats stats;
   Verdict verdict;
   bool scaled = false;  // fp16, where gradients overflow as a matter of course
   int64_t micro_batches = 1;
   int job_ranks = 1;
-  std::vector<DocumentFigures> documents;  // the worst first
-  std::vector<UnitFigures> units;
-  std::vector<RankFigures> ranks;
+  std::vector<DocumentStats> documents;  // the worst first
+  std::vector<UnitStats> units;
+  std::vector<RankStats> ranks;
   bool ranks_cover_all_micro_batches = true;  // or else only each one's first micro-batch
-  std::optional<Retrial> retrial;
-  double last_rate = NAN;  // of the update that made these weights
-  std::optional<RateJump> rate_jump;
+  std::optional<ControlLoss> control_loss;
+  double last_lr = NAN;  // of the update that made these weights
+  std::optional<LrJump> lr_jump;
   int64_t rising_since = 0;
   std::vector<ScaleChange> scale_changes;
   std::optional<Episode> episode;
   std::optional<LongDocument> long_document;
 
-  bool finite() const { return std::isfinite(figures.loss) && std::isfinite(figures.grad_norm); }
+  bool finite() const { return std::isfinite(stats.loss) && std::isfinite(stats.grad_norm); }
 };
 
 }  // namespace lockstep

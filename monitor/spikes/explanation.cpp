@@ -14,13 +14,13 @@ constexpr size_t kPrintedDocuments = 3;
 constexpr size_t kRecordedSuspects = 100;
 constexpr size_t kRecordedOthers = 5;
 
-std::span<const DocumentFigures> named_documents(const Evidence& evidence, const Diagnosis& found) {
+std::span<const DocumentStats> named_documents(const Evidence& evidence, const Diagnosis& found) {
   const bool any = !found.suspects.empty();
-  const std::span<const DocumentFigures> all = any ? found.suspects : evidence.documents;
+  const std::span<const DocumentStats> all = any ? found.suspects : evidence.documents;
   return all.first(std::min(all.size(), any ? kRecordedSuspects : kRecordedOthers));
 }
 
-std::string document_text(const DocumentFigures& document) {
+std::string document_text(const DocumentStats& document) {
   return fmt::format("{}:{} with loss {:.4g} over {} tokens: \"{}\"", document.file, document.line,
                      document.loss, format_count(document.tokens), document.excerpt);
 }
@@ -34,8 +34,8 @@ std::string against_usual(const char* name, double value, const Score& score) {
 std::string headline(const Evidence& evidence, const Diagnosis& found) {
   return fmt::format(
       "{}, {}; likeliest cause: {}{}",
-      against_usual("loss", evidence.figures.loss, evidence.verdict.loss),
-      against_usual("gradient norm", evidence.figures.grad_norm, evidence.verdict.norm),
+      against_usual("loss", evidence.stats.loss, evidence.verdict.loss),
+      against_usual("gradient norm", evidence.stats.grad_norm, evidence.verdict.norm),
       name_of(found.cause),
       found.inherited ? fmt::format(", as at step {}", evidence.episode.value().first_step) : "");
 }
@@ -49,7 +49,7 @@ void explain_data(const Evidence& evidence, const Diagnosis& found,
                     found.owed_to_long_document ? ", and the weights have adapted to it" : "",
                     document->excerpt));
   }
-  const std::span<const DocumentFigures> named = named_documents(evidence, found);
+  const std::span<const DocumentStats> named = named_documents(evidence, found);
   if (named.empty() || found.owed_to_long_document) return;
   if (found.suspects.empty()) {
     lines.push_back("data: no document is to blame; the worst is " + document_text(named.front()));
@@ -57,26 +57,26 @@ void explain_data(const Evidence& evidence, const Diagnosis& found,
   }
   lines.push_back(fmt::format("data: {} document(s) far above the usual loss; the worst:",
                               found.suspects.size()));
-  for (const DocumentFigures& one : named.first(std::min(named.size(), kPrintedDocuments))) {
+  for (const DocumentStats& one : named.first(std::min(named.size(), kPrintedDocuments))) {
     lines.push_back("  " + document_text(one));
   }
 }
 
 std::string explain_optimisation(const Evidence& evidence, const Diagnosis& found) {
-  const auto& jump = evidence.rate_jump;
+  const auto& jump = evidence.lr_jump;
   std::string line =
       jump ? fmt::format("optimisation: the rate jumped from {:.3g} to {:.3g} at step {}",
                          jump->from, jump->to, jump->step)
-           : fmt::format("optimisation: rate {:.3g}, no jump", evidence.figures.lr);
-  if (const auto& retrial = evidence.retrial) {
+           : fmt::format("optimisation: rate {:.3g}, no jump", evidence.stats.lr);
+  if (const auto& control_loss = evidence.control_loss) {
     line += fmt::format("; the weights are {}: step {}'s rows had loss {:.4g} and now have {:.4g}",
-                        found.weights_worse ? "worse" : "sound", retrial->step, retrial->loss_then,
-                        retrial->loss_now);
+                        found.weights_worse ? "worse" : "sound", control_loss->step,
+                        control_loss->loss_then, control_loss->loss_now);
   }
-  if (evidence.rising_since < evidence.figures.step) {
+  if (evidence.rising_since < evidence.stats.step) {
     line += fmt::format("; raised since step {}", evidence.rising_since);
   }
-  const auto growth = [](const UnitFigures& unit) {
+  const auto growth = [](const UnitStats& unit) {
     return unit.usual > 0 && std::isfinite(unit.grad_norm) ? unit.grad_norm / unit.usual : 0;
   };
   const auto most = std::ranges::max_element(evidence.units, {}, growth);
@@ -93,10 +93,10 @@ std::string explain_numerics(const Evidence& evidence, const Diagnosis& found) {
                         evidence.units.at(*found.non_finite_unit).name);
   }
   if (!evidence.scaled) return line;
-  line += fmt::format("; loss scale {:g}", evidence.figures.loss_scale);
+  line += fmt::format("; loss scale {:g}", evidence.stats.loss_scale);
   for (auto change = evidence.scale_changes.rbegin(); change != evidence.scale_changes.rend();
        ++change) {
-    if (change->scale == evidence.figures.loss_scale) continue;
+    if (change->scale == evidence.stats.loss_scale) continue;
     return line + fmt::format(", after {:g} from step {}", change->scale, change->step);
   }
   return line;
@@ -122,7 +122,7 @@ std::string explain_hardware(const Evidence& evidence, const Diagnosis& found) {
   for (size_t rank = 0; rank < evidence.ranks.size(); ++rank) {
     if (rank != *found.odd_rank) others = std::max(others, evidence.ranks[rank].grad_norm);
   }
-  const RankFigures& odd = evidence.ranks[*found.odd_rank];
+  const RankStats& odd = evidence.ranks[*found.odd_rank];
   return fmt::format(
       "hardware: rank {} on {} has norm {:.4g} before reduction, the others at most "
       "{:.4g}{}",
@@ -130,57 +130,57 @@ std::string explain_hardware(const Evidence& evidence, const Diagnosis& found) {
       found.cause == Cause::data ? ", as its documents would explain" : "");
 }
 
-JsonFields optimisation_details(const Evidence& evidence, const Diagnosis& found) {
-  JsonFields details = {{"lr", evidence.figures.lr},
-                        {"previous_lr", evidence.last_rate},
-                        {"raised_since", evidence.rising_since},
-                        {"weights_worse", found.weights_worse}};
-  if (const auto& jump = evidence.rate_jump) {
-    details.emplace_back(
+JsonFields optimisation_fields(const Evidence& evidence, const Diagnosis& found) {
+  JsonFields fields = {{"lr", evidence.stats.lr},
+                       {"previous_lr", evidence.last_lr},
+                       {"raised_since", evidence.rising_since},
+                       {"weights_worse", found.weights_worse}};
+  if (const auto& jump = evidence.lr_jump) {
+    fields.emplace_back(
         "lr_jump", json_object({{"step", jump->step}, {"from", jump->from}, {"to", jump->to}}));
   }
-  if (const auto& retrial = evidence.retrial) {
-    details.emplace_back("control", json_object({{"step", retrial->step},
-                                                 {"loss_then", retrial->loss_then},
-                                                 {"loss_now", retrial->loss_now}}));
+  if (const auto& control_loss = evidence.control_loss) {
+    fields.emplace_back("control", json_object({{"step", control_loss->step},
+                                                {"loss_then", control_loss->loss_then},
+                                                {"loss_now", control_loss->loss_now}}));
   }
-  details.emplace_back("units", units_json(evidence));
-  return details;
+  fields.emplace_back("units", units_json(evidence));
+  return fields;
 }
 
-JsonFields numerics_details(const Evidence& evidence, const Diagnosis& found) {
-  JsonFields details = {{"finite", evidence.finite()}};
+JsonFields numerics_fields(const Evidence& evidence, const Diagnosis& found) {
+  JsonFields fields = {{"finite", evidence.finite()}};
   if (found.non_finite_unit) {
-    details.emplace_back("unit", evidence.units.at(*found.non_finite_unit).name);
-    details.emplace_back("in", std::string(found.in_forward ? "output" : "gradient"));
+    fields.emplace_back("unit", evidence.units.at(*found.non_finite_unit).name);
+    fields.emplace_back("in", std::string(found.in_forward ? "output" : "gradient"));
   }
-  details.emplace_back("loss_scale", evidence.figures.loss_scale);
-  details.emplace_back("loss_scales", json_array(evidence.scale_changes, [](ScaleChange change) {
-                         return json_object({{"step", change.step}, {"loss_scale", change.scale}});
-                       }));
-  return details;
+  fields.emplace_back("loss_scale", evidence.stats.loss_scale);
+  fields.emplace_back("loss_scales", json_array(evidence.scale_changes, [](ScaleChange change) {
+                        return json_object({{"step", change.step}, {"loss_scale", change.scale}});
+                      }));
+  return fields;
 }
 
-JsonFields hardware_details(const Evidence& evidence, const Diagnosis& found) {
-  JsonFields details;
+JsonFields hardware_fields(const Evidence& evidence, const Diagnosis& found) {
+  JsonFields fields;
   if (found.odd_rank) {
-    details = {{"rank", static_cast<int64_t>(*found.odd_rank)},
-               {"host", evidence.ranks[*found.odd_rank].host}};
+    fields = {{"rank", static_cast<int64_t>(*found.odd_rank)},
+              {"host", evidence.ranks[*found.odd_rank].host}};
   }
-  details.emplace_back("corrupted_between_ranks", found.sum_too_large);
-  details.emplace_back("rank_norms", json_array(evidence.ranks, &RankFigures::grad_norm));
-  return details;
+  fields.emplace_back("corrupted_between_ranks", found.sum_too_large);
+  fields.emplace_back("rank_norms", json_array(evidence.ranks, &RankStats::grad_norm));
+  return fields;
 }
 
 }  // namespace
 
-JsonFields document_details(const DocumentFigures& document) {
+JsonFields document_fields(const DocumentStats& document) {
   return {{"file", document.file}, {"line", document.line},     {"row", document.row},
           {"loss", document.loss}, {"tokens", document.tokens}, {"excerpt", document.excerpt}};
 }
 
 JsonText units_json(const Evidence& evidence) {
-  return json_array(evidence.units, [](const UnitFigures& unit) {
+  return json_array(evidence.units, [](const UnitStats& unit) {
     return json_object({{"name", unit.name}, {"grad_norm", unit.grad_norm}, {"usual", unit.usual}});
   });
 }
@@ -194,31 +194,29 @@ std::vector<std::string> explain(const Evidence& evidence, const Diagnosis& diag
   return lines;
 }
 
-JsonFields evidence_details(const Evidence& evidence, const Diagnosis& diagnosis) {
-  const auto document = [](const DocumentFigures& one) {
-    return json_object(document_details(one));
-  };
-  JsonFields details = {{"cause", std::string(name_of(diagnosis.cause))},
-                        {"explanation", json_array(explain(evidence, diagnosis))},
-                        {"loss", evidence.figures.loss},
-                        {"usual_loss", evidence.verdict.loss.usual},
-                        {"loss_score", evidence.verdict.loss.value},
-                        {"grad_norm", evidence.figures.grad_norm},
-                        {"usual_grad_norm", evidence.verdict.norm.usual},
-                        {"norm_score", evidence.verdict.norm.value},
-                        {"suspect_documents", std::ssize(diagnosis.suspects)},
-                        {"documents", json_array(named_documents(evidence, diagnosis), document)},
-                        {"optimisation", json_object(optimisation_details(evidence, diagnosis))},
-                        {"numerics", json_object(numerics_details(evidence, diagnosis))},
-                        {"hardware", json_object(hardware_details(evidence, diagnosis))}};
+JsonFields evidence_fields(const Evidence& evidence, const Diagnosis& diagnosis) {
+  const auto document = [](const DocumentStats& one) { return json_object(document_fields(one)); };
+  JsonFields fields = {{"cause", std::string(name_of(diagnosis.cause))},
+                       {"explanation", json_array(explain(evidence, diagnosis))},
+                       {"loss", evidence.stats.loss},
+                       {"usual_loss", evidence.verdict.loss.usual},
+                       {"loss_score", evidence.verdict.loss.value},
+                       {"grad_norm", evidence.stats.grad_norm},
+                       {"usual_grad_norm", evidence.verdict.norm.usual},
+                       {"norm_score", evidence.verdict.norm.value},
+                       {"suspect_documents", std::ssize(diagnosis.suspects)},
+                       {"documents", json_array(named_documents(evidence, diagnosis), document)},
+                       {"optimisation", json_object(optimisation_fields(evidence, diagnosis))},
+                       {"numerics", json_object(numerics_fields(evidence, diagnosis))},
+                       {"hardware", json_object(hardware_fields(evidence, diagnosis))}};
   if (const auto& one = evidence.long_document) {
-    details.emplace_back("long_document", json_object({{"file", one->file},
-                                                       {"line", one->line},
-                                                       {"first_step", one->streak.first_step},
-                                                       {"last_step", one->streak.last_step},
-                                                       {"excerpt", one->excerpt}}));
+    fields.emplace_back("long_document", json_object({{"file", one->file},
+                                                      {"line", one->line},
+                                                      {"first_step", one->streak.first_step},
+                                                      {"last_step", one->streak.last_step},
+                                                      {"excerpt", one->excerpt}}));
   }
-  return details;
+  return fields;
 }
 
 }  // namespace lockstep

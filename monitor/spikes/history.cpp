@@ -10,7 +10,7 @@ namespace {
 constexpr int64_t kMostStepsBeforeJudging = 25;
 // Makes the median absolute deviation of normal noise its standard deviation.
 constexpr double kDeviationScale = 1.4826;
-// Floors under the deviation, for figures that hardly move, as with large batches or a rate of 0.
+// Floors under the deviation, for stats that hardly move, as with large batches or a rate of 0.
 constexpr double kLeastLossDeviation = 1e-3;
 constexpr double kLeastLossShare = 0.005;
 constexpr double kLeastNormDeviation = 1e-9;
@@ -29,7 +29,7 @@ constexpr size_t kKeptScaleChanges = 8;
 // A batch that was only just trained on would flatter the weights.
 constexpr int64_t kControlAge = 8;
 // A linear warm-up rises this fast only in its first steps.
-constexpr double kRateJumpFactor = 1.5;
+constexpr double kLrJumpFactor = 1.5;
 constexpr int64_t kSteepWarmupSteps = 3;
 
 Score score_against(std::vector<double> past, double least_deviation, double least_share,
@@ -51,28 +51,26 @@ void push_keeping(std::vector<T>& list, T item, size_t most) {
 
 }  // namespace
 
-std::vector<double> History::column(double StepFigures::*figure) const {
+std::vector<double> History::column(double StepStats::*stat) const {
   std::vector<double> values;
   values.reserve(window_.size());
-  for (const Entry& entry : window_) values.push_back(entry.figures.*figure);
+  for (const Entry& entry : window_) values.push_back(entry.stats.*stat);
   return values;
 }
 
-Verdict History::judge(const StepFigures& figures) const {
+Verdict History::judge(const StepStats& stats) const {
   if (std::ssize(window_) < std::min(options_.window, kMostStepsBeforeJudging)) return {};
   // A mean of fewer terms is noisier, as in the short step that ends an epoch.
-  const double noise =
-      std::sqrt(std::max(1.0, median_of(column(&StepFigures::terms)) / figures.terms));
-  const std::optional<RateJump> jump = rate_jump();
-  const double allowance = jump && figures.step - jump->step <= kWarySteps ? kWaryAllowance : 1;
+  const double noise = std::sqrt(std::max(1.0, median_of(column(&StepStats::terms)) / stats.terms));
+  const std::optional<LrJump> jump = lr_jump();
+  const double allowance = jump && stats.step - jump->step <= kWarySteps ? kWaryAllowance : 1;
   Verdict verdict;
-  verdict.loss = score_against(column(&StepFigures::loss), kLeastLossDeviation, kLeastLossShare,
-                               allowance * noise, figures.loss, options_.loss_threshold);
+  verdict.loss = score_against(column(&StepStats::loss), kLeastLossDeviation, kLeastLossShare,
+                               allowance * noise, stats.loss, options_.loss_threshold);
   // Noise adds to a norm, so there it raises the usual value too.
-  verdict.norm =
-      score_against(column(&StepFigures::grad_norm), kLeastNormDeviation, kLeastNormShare,
-                    allowance * (figures.step <= kEarlySteps ? kEarlyNormAllowance : 1),
-                    figures.grad_norm / noise, options_.norm_threshold);
+  verdict.norm = score_against(column(&StepStats::grad_norm), kLeastNormDeviation, kLeastNormShare,
+                               allowance * (stats.step <= kEarlySteps ? kEarlyNormAllowance : 1),
+                               stats.grad_norm / noise, options_.norm_threshold);
   verdict.raised = verdict.loss.value > kRaisedShare * options_.loss_threshold.value_or(INFINITY) ||
                    verdict.norm.value > kRaisedShare * options_.norm_threshold.value_or(INFINITY);
   verdict.owed_to_jump =
@@ -82,17 +80,17 @@ Verdict History::judge(const StepFigures& figures) const {
   return verdict;
 }
 
-void History::add(const StepFigures& figures, const Verdict& verdict,
+void History::add(const StepStats& stats, const Verdict& verdict,
                   std::string_view position_before) {
-  if (scale_changes_.empty() || scale_changes_.back().scale != figures.loss_scale) {
-    push_keeping(scale_changes_, {figures.step, figures.loss_scale}, kKeptScaleChanges);
+  if (scale_changes_.empty() || scale_changes_.back().scale != stats.loss_scale) {
+    push_keeping(scale_changes_, {stats.step, stats.loss_scale}, kKeptScaleChanges);
   }
-  if (!std::isfinite(figures.loss) || !std::isfinite(figures.grad_norm)) return;
-  window_.push_back({figures, verdict.raised});
+  if (!std::isfinite(stats.loss) || !std::isfinite(stats.grad_norm)) return;
+  window_.push_back({stats, verdict.raised});
   while (std::ssize(window_) > options_.window) window_.pop_front();
-  if (verdict.raised || (next_control_ && figures.step < next_control_->step + kControlAge)) return;
+  if (verdict.raised || (next_control_ && stats.step < next_control_->step + kControlAge)) return;
   control_ = std::move(next_control_);
-  next_control_ = Control{figures.step, figures.loss, std::string(position_before)};
+  next_control_ = Control{stats.step, stats.loss, std::string(position_before)};
 }
 
 void History::add_spike(int64_t step, std::string_view cause) {
@@ -107,28 +105,28 @@ void History::add_spike(int64_t step, std::string_view cause) {
 int64_t History::rise_before(int64_t step) const {
   int64_t first = step;
   for (auto entry = window_.rbegin(); entry != window_.rend() && entry->raised; ++entry) {
-    if (entry->figures.step < step - kLongestRise) break;
-    first = entry->figures.step;
+    if (entry->stats.step < step - kLongestRise) break;
+    first = entry->stats.step;
   }
   return first;
 }
 
 std::optional<int64_t> History::first_row_from(int64_t step) const {
   for (const Entry& entry : window_) {
-    if (entry.figures.step >= step) return entry.figures.first_row;
+    if (entry.stats.step >= step) return entry.stats.first_row;
   }
   return {};
 }
 
-std::optional<RateJump> History::rate_jump() const {
+std::optional<LrJump> History::lr_jump() const {
   for (size_t place = window_.size(); place-- > 1;) {
-    const StepFigures& before = window_[place - 1].figures;
-    const StepFigures& after = window_[place].figures;
+    const StepStats& before = window_[place - 1].stats;
+    const StepStats& after = window_[place].stats;
     // Across skipped steps a warm-up has gone on.
     const double warmup = static_cast<double>(after.step - 1) / static_cast<double>(before.step);
     if (after.step > kSteepWarmupSteps && after.lr > 0 &&
-        after.lr >= kRateJumpFactor * warmup * before.lr) {
-      return RateJump{after.step, before.lr, after.lr};
+        after.lr >= kLrJumpFactor * warmup * before.lr) {
+      return LrJump{after.step, before.lr, after.lr};
     }
   }
   return {};
@@ -137,7 +135,7 @@ std::optional<RateJump> History::rate_jump() const {
 double History::usual_unit_norm(size_t unit) const {
   std::vector<double> norms;
   for (const Entry& entry : window_) {
-    if (unit < entry.figures.unit_norms.size()) norms.push_back(entry.figures.unit_norms[unit]);
+    if (unit < entry.stats.unit_norms.size()) norms.push_back(entry.stats.unit_norms[unit]);
   }
   return median_of(std::move(norms));
 }

@@ -14,7 +14,7 @@
 namespace lockstep {
 
 // What the detector keeps of a step. Nothing in it depends on the layout.
-struct StepFigures {
+struct StepStats {
   int64_t step = 0;
   double loss = 0;
   double grad_norm = 0;
@@ -25,7 +25,7 @@ struct StepFigures {
   std::vector<double> unit_norms;
 };
 
-// One figure against the window. All NaN while the window is too short to tell.
+// One stat against the window. All NaN while the window is too short to tell.
 struct Score {
   double usual = NAN;      // the median
   double deviation = NAN;  // how far a step of this size usually is from it
@@ -42,7 +42,7 @@ struct Verdict {
   bool spiked() const { return loss.spiked || norm.spiked; }
 };
 
-struct RateJump {
+struct LrJump {
   int64_t step = 0;  // the first at the new rate
   double from = 0;
   double to = 0;
@@ -74,12 +74,12 @@ class History {
 
   // `signature` stands for what makes losses comparable: data, batch size and objective.
   std::string to_json(std::string_view signature) const;
-  // Starts afresh on an empty text or another signature. A fork keeps only the figures.
+  // Starts afresh on an empty text or another signature. A fork keeps only the stats.
   void restore(std::string_view json, std::string_view signature, bool forked);
 
-  Verdict judge(const StepFigures& figures) const;
+  Verdict judge(const StepStats& stats) const;
   // Every computed step, spiked or not, so that a lasting change becomes the new usual.
-  void add(const StepFigures& figures, const Verdict& verdict, std::string_view position_before);
+  void add(const StepStats& stats, const Verdict& verdict, std::string_view position_before);
   void add_documents(int64_t step, const StepBatch& batch) { streaks_.add(step, batch); }
   void add_spike(int64_t step, std::string_view cause);
 
@@ -88,8 +88,8 @@ class History {
   // Of the first step in the window from `step` on.
   std::optional<int64_t> first_row_from(int64_t step) const;
   // The latest in the window.
-  std::optional<RateJump> rate_jump() const;
-  double last_rate() const { return window_.empty() ? NAN : window_.back().figures.lr; }
+  std::optional<LrJump> lr_jump() const;
+  double last_lr() const { return window_.empty() ? NAN : window_.back().stats.lr; }
   double usual_unit_norm(size_t unit) const;
   const std::vector<ScaleChange>& scale_changes() const { return scale_changes_; }
   const DocumentStreaks& streaks() const { return streaks_; }
@@ -101,11 +101,11 @@ class History {
 
  private:
   struct Entry {
-    StepFigures figures;
+    StepStats stats;
     bool raised = false;
   };
 
-  std::vector<double> column(double StepFigures::*figure) const;
+  std::vector<double> column(double StepStats::*stat) const;
 
   MonitorOptions options_;
   std::deque<Entry> window_;

@@ -6,7 +6,7 @@
 
 namespace lockstep {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StepFigures, step, loss, grad_norm, lr, loss_scale, terms,
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StepStats, step, loss, grad_norm, lr, loss_scale, terms,
                                    first_row, unit_norms)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ScaleChange, step, scale)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Control, step, loss, position)
@@ -23,7 +23,7 @@ std::string History::to_json(std::string_view signature) const {
                           {"spikes", spikes_},
                           {"episodes", episodes_}};
   for (const Entry& entry : window_) {
-    state["window"].emplace_back(entry.figures)["raised"] = entry.raised;
+    state["window"].emplace_back(entry.stats)["raised"] = entry.raised;
   }
   if (control_) state["control"] = *control_;
   if (next_control_) state["next_control"] = *next_control_;
@@ -41,7 +41,7 @@ void History::restore(std::string_view json, std::string_view signature, bool fo
     }
     if (state.at("signature").get<std::string>() != signature) return;
     for (const auto& entry : state.at("window")) {
-      window_.push_back({entry.get<StepFigures>(), entry.at("raised").get<bool>()});
+      window_.push_back({entry.get<StepStats>(), entry.at("raised").get<bool>()});
     }
     while (std::ssize(window_) > options_.window) window_.pop_front();
     state.at("scale_changes").get_to(scale_changes_);

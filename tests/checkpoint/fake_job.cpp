@@ -189,11 +189,11 @@ void run_rank(const FakeJob& job, World& world, int64_t last_step, FakeJob::Resu
   if (job.config.model.lora || job.config.train.objective == ObjectiveKind::dpo) {
     result.start_hash = weights_hash(job.config.model.shape, checkpoints.starting_model());
   }
-  const auto rate_at = [&](int64_t at) {
+  const auto lr_at = [&](int64_t at) {
     return 1 - static_cast<double>(at) / static_cast<double>(2 * last_step);
   };
   const auto has_room = [&](int64_t) { return job.has_room_for_copy; };
-  result.finished_before = !checkpoints.begin({last_step, rate_at, has_room}, state.pieces());
+  result.finished_before = !checkpoints.begin({last_step, lr_at, has_room}, state.pieces());
   if (result.finished_before) return;
   while (step < job.stop_at.value_or(last_step)) {
     ++step;

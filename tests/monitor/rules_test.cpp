@@ -1,14 +1,14 @@
-// The monitor's judgements, on made-up figures.
+// The monitor's judgements, on made-up stats.
 #include <gtest/gtest.h>
 
 #include "core/random.h"
-#include "monitor/lag_watch.h"
 #include "monitor/spikes/diagnosis.h"
+#include "monitor/straggler_detector.h"
 
 namespace lockstep::testing {
 namespace {
 
-StepFigures calm_step(int64_t step) {
+StepStats calm_step(int64_t step) {
   const double noise = static_cast<double>(random_bits(7, step) % 1000) / 1000 - 0.5;
   return {
       .step = step, .loss = 3 + noise / 5, .grad_norm = 1 + noise / 5, .lr = 1e-3, .terms = 1000};
@@ -22,7 +22,7 @@ History calm_history(int64_t steps) {
   return history;
 }
 
-StepFigures step_with(int64_t step, double loss, double norm = 1, double terms = 1000) {
+StepStats step_with(int64_t step, double loss, double norm = 1, double terms = 1000) {
   return {.step = step, .loss = loss, .grad_norm = norm, .lr = 1e-3, .terms = terms};
 }
 
@@ -76,9 +76,9 @@ TEST(SpikeRules, AWarmUpIsNoJumpEvenAcrossSkippedSteps) {
   for (const int64_t step : {1, 2, 3, 4, 12, 13}) {
     history.add({.step = step, .lr = 1e-4 * static_cast<double>(step)}, {}, "{}");
   }
-  EXPECT_FALSE(history.rate_jump());
+  EXPECT_FALSE(history.lr_jump());
   history.add({.step = 14, .lr = 3e-3}, {}, "{}");
-  EXPECT_EQ(history.rate_jump().value_or(RateJump{}).step, 14);
+  EXPECT_EQ(history.lr_jump().value_or(LrJump{}).step, 14);
 }
 
 TEST(SpikeRules, ASmallerRiseCountsJustAfterAJumpInTheRate) {
@@ -92,13 +92,13 @@ TEST(SpikeRules, ASmallerRiseCountsJustAfterAJumpInTheRate) {
 
 // A spike of the norm alone, on two ranks with a document each.
 Evidence norm_spike(double first_rank, double second_rank) {
-  const StepFigures figures = step_with(161, 3, 10);
-  return {.figures = figures,
-          .verdict = calm_history(60).judge(figures),
+  const StepStats stats = step_with(161, 3, 10);
+  return {.stats = stats,
+          .verdict = calm_history(60).judge(stats),
           .micro_batches = 2,
           .documents = {{.terms = 10, .loss = 3.1, .data_rank = 1}, {.terms = 990, .loss = 3}},
           .ranks = {{first_rank, 0.7, 0}, {second_rank, 0.7, 1}},
-          .retrial = Retrial{50, 3, 3},
+          .control_loss = ControlLoss{50, 3, 3},
           .rising_since = 161};
 }
 
@@ -129,19 +129,19 @@ TEST(Causes, JustAfterALaunchRanksAreComparedOnlyWithinAStage) {
 
 TEST(Causes, GarbageSoonAfterAHarmlessJumpIsStillGarbage) {
   Evidence evidence = norm_spike(7, 7);
-  evidence.figures.loss = evidence.documents[0].loss = evidence.documents[1].loss = 6;
-  evidence.verdict = calm_history(60).judge(evidence.figures);
-  evidence.rate_jump = RateJump{158, 1e-3, 2e-3};
+  evidence.stats.loss = evidence.documents[0].loss = evidence.documents[1].loss = 6;
+  evidence.verdict = calm_history(60).judge(evidence.stats);
+  evidence.lr_jump = LrJump{158, 1e-3, 2e-3};
   EXPECT_EQ(diagnose(evidence).cause, Cause::data);
   EXPECT_EQ(diagnose(evidence).trouble_began, 161);
-  evidence.retrial = Retrial{50, 3, 6};
+  evidence.control_loss = ControlLoss{50, 3, 6};
   EXPECT_EQ(diagnose(evidence).cause, Cause::optimisation);
   EXPECT_EQ(diagnose(evidence).trouble_began, 160);
   EXPECT_TRUE(diagnose(evidence).suspects.empty());
 }
 
 std::vector<int64_t> lagging_in(const std::vector<RankLoad>& loads) {
-  LagWatch watch;
+  StragglerDetector watch;
   std::vector<int64_t> ranks;
   for (int check = 0; check < 10; ++check) {
     if (const auto lag = watch.check(loads)) ranks.push_back(lag->rank);
@@ -156,7 +156,7 @@ TEST(LaggingRanks, ASlowRankIsReportedOnceAndABusyOneNever) {
   EXPECT_TRUE(lagging_in({{1, 100, 0}, {2, 100, 1}}).empty()) << "uneven stages";
   EXPECT_TRUE(lagging_in({{0.001, 100}, {0.003, 100}}).empty()) << "too little to matter";
 
-  LagWatch watch;
+  StragglerDetector watch;
   EXPECT_FALSE(watch.check({{1, 100}, {9, 100}})) << "a hiccup";
 }
 

@@ -328,7 +328,7 @@ TEST(LossScaling, AnOverflowAnywhereSkipsTheStepEverywhereAndLeavesNoTrace) {
   config.parallel.gradient_compression = Compression::int8;
   const Placement placement = on_nodes(config);
   Trainer trainer(config, placement);
-  trainer.draw_weights();
+  trainer.initialise_weights();
   const StepBatch batch = batch_of(3, 0, *placement.mesh);
   trainer.start(Counters{.loss_scale = 0x1p30});
   EXPECT_EQ(trainer.step(batch, 1e-2).skip, Skip::not_finite);
@@ -343,7 +343,7 @@ TEST(Evidence, NamesTheUnitAndTheRanksThatWentWrong) {
   config.parallel = {.zero_stage = 1, .tensor = 2, .pipeline = 2};
   const Placement placement = on_nodes(config);
   Trainer trainer(config, placement);
-  trainer.draw_weights();
+  trainer.initialise_weights();
   for (const ParameterShard& piece : trainer.shards(ShardExtent::updated).masters) {
     if (piece.parameter->name.starts_with("model.layers.2.mlp")) piece.values.as<float>()[0] = NAN;
   }

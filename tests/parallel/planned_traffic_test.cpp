@@ -105,7 +105,7 @@ class Auto : public ::testing::Test {
   Auto() { config_.train.chooses_micro_batch = config_.parallel.chooses_zero_stage = true; }
 
   Config chosen(int ranks, int64_t memory) const {
-    return with_choices_made(config_, layout_on(config_, gpus(ranks)), assumed_gpu(), memory);
+    return resolve_auto_keys(config_, layout_on(config_, gpus(ranks)), assumed_gpu(), memory);
   }
   static int64_t peak_of(const Config& config, int ranks) {
     return make_plan(config, gpus(ranks)).largest().memory.peak;

@@ -132,7 +132,7 @@ TEST_P(Stage, TakesNoMemoryAfterTheFirstStep) {
 TEST_P(Stage, AnOverflowOnOneRankSkipsTheStepOnAll) {
   config_.train.precision = placement_.precision = DType::fp16;
   Trainer trainer(config_, placement_);
-  trainer.draw_weights();
+  trainer.initialise_weights();
   const StateShards all = trainer.shards(ShardExtent::updated);
   // Token 0's embedding is past fp16's range, and only rank 1 will look it up.
   if (all.masters[0].first == 0) all.masters[0].values.as<float>()[0] = 1e6F;

@@ -35,7 +35,7 @@ inline Placement quiet_placement(const Config& config, World& world) {
 }
 
 inline void initialise(Trainer& trainer) {
-  trainer.draw_weights();
+  trainer.initialise_weights();
   trainer.start();
 }
 

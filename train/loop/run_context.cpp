@@ -8,9 +8,9 @@
 #include "checkpoint/fork_point.h"
 #include "model/parameters.h"
 #include "parallel/comm/agreement.h"
-#include "train/setup/advice.h"
 #include "train/setup/layout.h"
 #include "train/setup/run_facts.h"
+#include "train/setup/warnings.h"
 
 namespace lockstep {
 namespace {
@@ -56,7 +56,7 @@ void announce(RunContext& run, int64_t last_step) {
   const Config& config = run.config;
   const Placement& placement = run.placement;
   Console& console = run.console;
-  warn_of_doubtful_keys(config, run.device(), console.notify());
+  warn_of_unwise_keys(config, run.device(), console.notify());
   if (run.world.is_root()) {
     const std::optional<ForkPoint> fork = read_fork_point(run.folder.path());
     run.data.announce_passes(last_step - (fork ? fork->step : 0), console.notify());
@@ -76,7 +76,7 @@ void announce(RunContext& run, int64_t last_step) {
                   : "this device's peak is unknown; set run.peak_tflops to see MFU");
 }
 
-JsonFields launch_details(const RunContext& run) {
+JsonFields launch_fields(const RunContext& run) {
   JsonFields details = {{"parameters", parameter_count(run.config.model.shape)},
                         {"trained_parameters", trained_parameter_count(run.config.model)},
                         {"precision", std::string(name_of(run.placement.precision))},

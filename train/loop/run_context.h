@@ -31,7 +31,7 @@ struct RunContext {
 void announce(RunContext& run, int64_t last_step);
 
 // What the summary says of the launch that finishes the run.
-JsonFields launch_details(const RunContext& run);
+JsonFields launch_fields(const RunContext& run);
 
 // What should follow a step.
 struct Requests {

@@ -13,7 +13,7 @@
 namespace lockstep {
 namespace {
 
-constexpr int64_t kStepsBetweenLagChecks = 5;
+constexpr int64_t kStepsBetweenStragglerChecks = 5;
 
 // Selective recompute repeats no matmul.
 double recomputed_flops(const Config& config, int64_t tokens, AttentionPairs pairs) {
@@ -66,7 +66,7 @@ StepMetrics StepMeter::end(const ComputedStep& step, bool spike) {
                       .loss_scale = result.loss_scale,
                       .skipped = result.skip != Skip::none,
                       .seconds = ended - began_,
-                      .more = {result.figures.begin(), result.figures.end()}};
+                      .more = {result.metrics.begin(), result.metrics.end()}};
   // A step with no target is not computed, so it has no speed.
   const bool computed = result.skip != Skip::no_targets;
   add_rates(step.loaded.batch, computed ? metrics.seconds : NAN, metrics);
@@ -87,7 +87,7 @@ StepMetrics StepMeter::end(const ComputedStep& step, bool spike) {
   if (spike) metrics.more.emplace_back("spike", true);
 
   if (traced_) write_trace_of(step.number, std::move(spans), ended);
-  watch_for_lag(step, data + forward + backward + optimizer);
+  detect_stragglers(step, data + forward + backward + optimizer);
   return metrics;
 }
 
@@ -146,15 +146,15 @@ void StepMeter::write_trace_of(int64_t step, std::vector<Span> spans, double end
   run_.console.say(fmt::format("the trace of step {} is in {}", step, file.string()));
 }
 
-void StepMeter::watch_for_lag(const ComputedStep& step, double busy_seconds) {
+void StepMeter::detect_stragglers(const ComputedStep& step, double busy_seconds) {
   if (run_.world.size() == 1) return;
   load_.busy_seconds += busy_seconds;
   for (const MicroBatch& micro : step.loaded.batch.micro_batches) {
     load_.tokens += std::ssize(micro.input_ids);
   }
-  if (step.number % kStepsBetweenLagChecks != 0) return;
+  if (step.number % kStepsBetweenStragglerChecks != 0) return;
   const RankLoad mine = std::exchange(load_, {.part = load_.part});
-  const std::optional<Lag> lag = lag_watch_.check(gather_each(mine, run_.world));
+  const std::optional<Straggler> lag = stragglers_.check(gather_each(mine, run_.world));
   if (!lag) return;
   const std::string host = run_.world.all_gather(host_name()).at(lag->rank);
   run_.folder.event(step.number, "lagging_rank",

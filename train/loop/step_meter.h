@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "core/timeline.h"
-#include "monitor/lag_watch.h"
+#include "monitor/straggler_detector.h"
 #include "train/loop/computed_step.h"
 #include "train/loop/run_context.h"
 
@@ -34,7 +34,7 @@ class StepMeter {
   Sent sent_since(const Sent& before) const;
   void add_rates(const StepBatch& batch, double seconds, StepMetrics& metrics) const;
   void write_trace_of(int64_t step, std::vector<Span> spans, double ended);
-  void watch_for_lag(const ComputedStep& step, double busy_seconds);
+  void detect_stragglers(const ComputedStep& step, double busy_seconds);
 
   RunContext& run_;
   Trainer& trainer_;
@@ -46,7 +46,7 @@ class StepMeter {
   Sent sent_before_;
   Sent most_sent_;
   RankLoad load_;
-  LagWatch lag_watch_;
+  StragglerDetector stragglers_;
 };
 
 }  // namespace lockstep

@@ -15,7 +15,7 @@
 #include "parallel/comm/launcher_link.h"
 #include "parallel/comm/launcher_variables.h"
 #include "train/loop/training_loop.h"
-#include "train/setup/advice.h"
+#include "train/setup/warnings.h"
 
 namespace lockstep {
 namespace {
@@ -96,8 +96,8 @@ class TrainingJob {
 
  private:
   void show_alert_trouble() {
-    const std::string complaint = alerts_ ? alerts_->take_complaint() : "";
-    if (!complaint.empty()) run_.console.say(complaint);
+    const std::string warning = alerts_ ? alerts_->take_warning() : "";
+    if (!warning.empty()) run_.console.say(warning);
   }
 
   void finish_alerts(const std::function<void()>& while_waiting) {

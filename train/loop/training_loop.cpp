@@ -40,7 +40,7 @@ ExitReason TrainingLoop::take_steps(const StopRequest& stop,
   if (is_at_start_) before_first_step();
   while (step() < last_step_) {
     ComputedStep computed = compute_next();
-    const SpikeDecision decision = watch_.decide(computed);
+    const SpikeDecision decision = spikes_.decide(computed);
     decision.lets_update() ? trainer_.apply(computed.lr) : trainer_.discard();
     const StepMetrics metrics = record(computed, decision);
     after_step(metrics);
@@ -80,7 +80,7 @@ void TrainingLoop::before_first_step() {
 }
 
 ComputedStep TrainingLoop::compute_next() {
-  ComputedStep next{.number = step() + 1, .lr = rate_at(step() + 1), .position_before = position_};
+  ComputedStep next{.number = step() + 1, .lr = lr_at(step() + 1), .position_before = position_};
   meter_.begin(next.number);
   next.loaded = run_.data.next();
   meter_.data_arrived();
@@ -122,19 +122,19 @@ TrainingLoop::TrainingLoop(RunContext& run)
                    run_facts(run.config, run.placement.precision, run.data,
                              trainer_.load_teacher(run.console.notify()), run.world),
                    run.world, run.device(), run.console.notify()),
-      watch_(run, trainer_),
+      spikes_(run, trainer_),
       meter_(run, trainer_),
       divergence_(run.config.optim, run.placement.precision) {}
 
 bool TrainingLoop::load_and_prepare() {
   const std::optional<Start> start = checkpoints_.load(trainer_.shards(ShardExtent::updated));
-  if (!start && !run_.config.model.init_from) trainer_.draw_weights();
+  if (!start && !run_.config.model.init_from) trainer_.initialise_weights();
   if (trainer_.needs_starting_model()) {
     trainer_.fill_from_starting_model(checkpoints_.starting_model());
   }
   trainer_.start(start ? std::optional(start->counters) : std::nullopt);
 
-  watch_.restore(start);
+  spikes_.restore(start);
   DataLoader& data = run_.data;
   if (start && start->forked) {
     data.seek(run_.first_position, 0);  // a rollback has left it elsewhere
@@ -150,16 +150,16 @@ bool TrainingLoop::load_and_prepare() {
   is_at_start_ = !start || start->forked;
 
   const RunPlan plan{
-      last_step_, [this](int64_t step) { return rate_at(step); },
+      last_step_, [this](int64_t step) { return lr_at(step); },
       [this](int64_t bytes) { return has_room_for_copy(run_.host_bytes, bytes, run_.world); }};
   if (!checkpoints_.begin(plan, trainer_.shards(ShardExtent::unique))) return false;
-  watch_.begin();
+  spikes_.begin();
   return true;
 }
 
 ExitReason TrainingLoop::roll_back(const Rollback& rollback) {
   checkpoints_.wait();
-  watch_.roll_back(rollback);
+  spikes_.roll_back(rollback);
   return {ExitReason::rolled_back};
 }
 
@@ -204,7 +204,7 @@ ExitReason TrainingLoop::finish() {
   if (const auto loss = run_.folder.initial_valid_loss(validation_fingerprint())) {
     summary.more.emplace_back("initial_valid_loss", *loss);
   }
-  summary.more = joined(std::move(summary.more), launch_details(run_));
+  summary.more = joined(std::move(summary.more), launch_fields(run_));
   summary.more = joined(std::move(summary.more), meter_.heaviest_traffic());
   run_.folder.event(step(), "finish", {{"weights_hash", summary.weights_hash}});
   run_.folder.write_summary(summary);
@@ -222,11 +222,11 @@ void TrainingLoop::save_last() {
 
 Progress TrainingLoop::progress() const {
   Progress progress{trainer_.counters(), position_};
-  watch_.add_to(progress);
+  spikes_.add_to(progress);
   return progress;
 }
 
-double TrainingLoop::rate_at(int64_t step) const {
+double TrainingLoop::lr_at(int64_t step) const {
   return learning_rate(run_.config.optim, last_step_, step);
 }
 

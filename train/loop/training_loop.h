@@ -8,7 +8,7 @@
 #include "checkpoint/checkpoints.h"
 #include "train/loop/divergence_check.h"
 #include "train/loop/run_context.h"
-#include "train/loop/spike_watch.h"
+#include "train/loop/spike_handler.h"
 #include "train/loop/step_meter.h"
 #include "train/loop/stop_request.h"
 
@@ -57,7 +57,7 @@ class TrainingLoop {
   void save_last();
 
   Progress progress() const;
-  double rate_at(int64_t step) const;
+  double lr_at(int64_t step) const;
   bool validates_at(int64_t step) const;
   std::string validation_fingerprint() const;
   double seconds_to_stop() const;
@@ -65,7 +65,7 @@ class TrainingLoop {
   RunContext& run_;
   Trainer trainer_;
   Checkpoints checkpoints_;
-  SpikeWatch watch_;
+  SpikeHandler spikes_;
   StepMeter meter_;
   DivergenceCheck divergence_;
   bool is_at_start_ = false;  // of the whole run

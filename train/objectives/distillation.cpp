@@ -15,10 +15,10 @@ class Distillation final : public Objective {
             static_cast<float>(options.weight * options.temperature * options.temperature)),
         cross_entropy_weight_(static_cast<float>(1 - options.weight)) {}
 
-  std::vector<std::string> figure_names() const override { return {"kl", "cross_entropy"}; }
+  std::vector<std::string> metric_names() const override { return {"kl", "cross_entropy"}; }
 
   FrozenModel frozen_model() const override {
-    return {.kind = FrozenModel::Kind::teacher, .lends_head = true};
+    return {.kind = FrozenModel::Kind::teacher, .shares_head = true};
   }
 
   HeadFunction frozen_head(const HeadInputs& /*inputs*/, FrozenOutput& output) const override {

@@ -36,7 +36,7 @@ struct FrozenOutput {
 struct Scoring {
   HeadFunction head;
   Tensor losses;                // one for each token, or for each pair
-  std::vector<Tensor> figures;  // the terms of Objective::figure_names()
+  std::vector<Tensor> metrics;  // the terms of Objective::metric_names()
 };
 
 // The model that runs forward, and is never changed, before the trained one.
@@ -44,7 +44,7 @@ struct FrozenModel {
   enum class Kind : uint8_t { none, teacher, start };
 
   Kind kind = Kind::none;
-  bool lends_head = false;  // the trained model's head reads FrozenOutput::head
+  bool shares_head = false;  // the trained model's head reads FrozenOutput::head
 };
 
 // What a step minimises: the mean of one loss for each target, or for each pair of documents.
@@ -54,7 +54,7 @@ class Objective {
 
   virtual bool scores_pairs() const { return false; }
   // Means over the same terms, logged beside the loss.
-  virtual std::vector<std::string> figure_names() const { return {}; }
+  virtual std::vector<std::string> metric_names() const { return {}; }
 
   virtual FrozenModel frozen_model() const { return {}; }
   // The frozen model's head, which fills `output`. Asked for only if there is such a model.

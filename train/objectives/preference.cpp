@@ -10,7 +10,7 @@ class Preference final : public Objective {
 
   bool scores_pairs() const override { return true; }
 
-  std::vector<std::string> figure_names() const override {
+  std::vector<std::string> metric_names() const override {
     return {"reward_margin", "reward_accuracy", "reward_chosen"};
   }
 

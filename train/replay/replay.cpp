@@ -9,7 +9,7 @@
 #include "data/prepare_corpus.h"
 #include "monitor/logs/console.h"
 #include "monitor/spikes/diagnosis.h"
-#include "train/loop/investigator.h"
+#include "train/loop/spike_detector.h"
 #include "train/setup/kernel_setup.h"
 #include "train/setup/layout.h"
 #include "train/setup/run_facts.h"
@@ -35,9 +35,9 @@ Config fit_to_ranks(const ReplayRequest& request, std::vector<std::string> overr
 }
 
 // The steps that one launch took, and all that it takes to do them again.
-struct Stretch {
-  Stretch(const Config& launch_config, const Launch& launch, const RowRanges& left_out,
-          const Planner& planner, World& world, const Notify& notify)
+struct ReplaySegment {
+  ReplaySegment(const Config& launch_config, const Launch& launch, const RowRanges& left_out,
+                const Planner& planner, World& world, const Notify& notify)
       : after_step(launch.after_step),
         placement(place(launch_config, world, notify)),
         config(planner.choose(launch_config, placement, world)),
@@ -45,7 +45,7 @@ struct Stretch {
              loader_options(config, placement.mesh->data_rank(), placement.mesh->data_size()),
              notify),
         trainer(config, placement),
-        investigator(config, placement, world, trainer, data) {
+        detector(config, placement, world, trainer, data) {
     data.leave_out(left_out);
   }
 
@@ -61,10 +61,10 @@ struct Stretch {
   Config config;
   DataLoader data;
   Trainer trainer;
-  Investigator investigator;
+  SpikeDetector detector;
 };
 
-void require_same_inputs(const RunIdentity& run, const Stretch& stretch,
+void require_same_inputs(const RunIdentity& run, const ReplaySegment& stretch,
                          const std::string& teacher) {
   const std::vector<SourceFingerprint> sources = stretch.data.fingerprints();
   if (!std::ranges::equal(sources, run.data_fingerprints, {}, &SourceFingerprint::hash)) {
@@ -109,7 +109,7 @@ class Replayer {
       replayed.recorded = record->second;
       const ComputedStep computed = compute_next(replayed.recorded.lr);
       compare_hashes(computed, replayed);
-      const Verdict verdict = now_->investigator.judge(computed);
+      const Verdict verdict = now_->detector.judge(computed);
       if (computed.number == wanted) return conclude(computed, verdict, std::move(replayed));
       remember(computed, verdict, replayed.recorded.spike);
       replayed.recorded.skipped ? now_->trainer.discard() : now_->trainer.apply(computed.lr);
@@ -180,8 +180,9 @@ class Replayer {
     std::vector<std::string> overrides = overrides_of(launch);
     overrides.push_back(
         fmt::format("parallel.tensor={}", tensor_degree_of(launch_at(request_.step))));
-    now_ = std::make_unique<Stretch>(fit_to_ranks(request_, std::move(overrides), world_), launch,
-                                     left_out_, request_.planner, world_, [](std::string_view) {});
+    now_ = std::make_unique<ReplaySegment>(fit_to_ranks(request_, std::move(overrides), world_),
+                                           launch, left_out_, request_.planner, world_,
+                                           [](std::string_view) {});
     repeat_kernel_setup(request_.run, now_->config, now_->placement, world_, console_.notify());
     tensor_degree_ = tensor_degree_of(launch);
     world_.set_timeout(now_->config.parallel.timeout_seconds);
@@ -204,7 +205,7 @@ class Replayer {
   // As a resume would, but through host memory in place of a checkpoint.
   void change_to(const Launch& launch) {
     now_->trainer.synchronize();
-    Progress progress{now_->trainer.counters(), position_, now_->investigator.state()};
+    Progress progress{now_->trainer.counters(), position_, now_->detector.state()};
     const DType precision = now_->placement.precision;
     std::vector<std::vector<float>> values;
     for (const ParameterShard& piece : all_shards(now_->trainer)) {
@@ -229,7 +230,7 @@ class Replayer {
     if (trainer.needs_starting_model()) trainer.fill_from_starting_model(*start_.starting_model);
     trainer.start(progress ? std::optional(progress->counters) : std::nullopt);
     if (progress) {
-      now_->investigator.restore(*progress, forked);
+      now_->detector.restore(*progress, forked);
       forked ? now_->data.fork(progress->data_position, step())
              : now_->data.seek(progress->data_position, step());
     }
@@ -247,12 +248,12 @@ class Replayer {
 
   // As the run did: a later spike's cause may be that of an earlier one.
   void remember(const ComputedStep& computed, const Verdict& verdict, bool spike) const {
-    Investigator& investigator = now_->investigator;
+    SpikeDetector& detector = now_->detector;
     if (spike) {
-      const Diagnosis diagnosis = diagnose(investigator.gather(computed, verdict, true));
-      investigator.history().add_spike(computed.number, name_of(diagnosis.cause));
+      const Diagnosis diagnosis = diagnose(detector.gather(computed, verdict, true));
+      detector.history().add_spike(computed.number, name_of(diagnosis.cause));
     }
-    if (computed.result.skip != Skip::no_targets) investigator.remember(computed, verdict);
+    if (computed.result.skip != Skip::no_targets) detector.remember(computed, verdict);
   }
 
   void compare_hashes(const ComputedStep& computed, Replayed& replayed) const {
@@ -284,7 +285,7 @@ class Replayer {
 
   Replayed conclude(const ComputedStep& computed, const Verdict& verdict, Replayed replayed) {
     replayed.evidence =
-        now_->investigator.gather(computed, verdict, computed.result.skip != Skip::no_targets);
+        now_->detector.gather(computed, verdict, computed.result.skip != Skip::no_targets);
     now_->trainer.synchronize();
     world_.barrier();
     return replayed;
@@ -299,7 +300,7 @@ class Replayer {
   int64_t latest_start_ = 0;   // later checkpoints are too late, or of other rows
   int64_t tensor_degree_ = 1;  // the run's
   RunStart start_;
-  std::unique_ptr<Stretch> now_;
+  std::unique_ptr<ReplaySegment> now_;
   std::string position_;
 };
 

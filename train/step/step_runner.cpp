@@ -61,9 +61,9 @@ BatchSums StepRunner::run(const StepBatch& batch, const std::optional<Training>&
   MicroBatchCache rounds(batch, model_);
   std::vector<FrozenOutput> frozen = run_frozen(batch, rounds);
 
-  // A row for the loss, and one for each figure.
+  // A row for the loss, and one for each metric.
   const Tensor bins = backend.allocator().zeros(
-      DType::int64, 1 + std::ssize(objective_.figure_names()), kExactSumBins);
+      DType::int64, 1 + std::ssize(objective_.metric_names()), kExactSumBins);
   std::map<int64_t, Scoring> scorings;
   std::vector<Tensor> losses_on_host(batch.micro_batches.size());
   const auto prepare = [&](int64_t round, const HeadInputs& head, DecoderInputs& inputs) {
@@ -81,7 +81,7 @@ BatchSums StepRunner::run(const StepBatch& batch, const std::optional<Training>&
       const Scoring& scoring = scorings.at(round);
       int64_t row = 0;
       backend.kernels().exact_sum(scoring.losses, bins.row_range(row++, 1));
-      for (const Tensor& terms : scoring.figures) {
+      for (const Tensor& terms : scoring.metrics) {
         backend.kernels().exact_sum(terms, bins.row_range(row++, 1));
       }
       losses_on_host[round] = backend.allocator()
@@ -93,7 +93,7 @@ BatchSums StepRunner::run(const StepBatch& batch, const std::optional<Training>&
     frozen[round] = {};
   };
 
-  const bool borrows_head = objective_.frozen_model().lends_head;
+  const bool borrows_head = objective_.frozen_model().shares_head;
   if (borrows_head) frozen_->hold_head();
   const MicroBatchIterator feed = rounds.feed(prepare, conclude);
   training ? model_.forward_backward(feed) : model_.evaluate(feed);
@@ -104,7 +104,7 @@ BatchSums StepRunner::run(const StepBatch& batch, const std::optional<Training>&
     return exact_total({totals.row_range(row, 1).as<int64_t>(), kExactSumBins});
   };
   BatchSums sums{.loss = total(0), .document_losses = by_document(batch, losses_on_host)};
-  for (int64_t row = 1; row < totals.rows; ++row) sums.figures.push_back(total(row));
+  for (int64_t row = 1; row < totals.rows; ++row) sums.metrics.push_back(total(row));
   return sums;
 }
 

@@ -13,7 +13,7 @@ namespace lockstep {
 // Sums over a whole batch, with the same bits on every rank. NaN if a term was not finite.
 struct BatchSums {
   double loss = 0;
-  std::vector<double> figures;  // of Objective::figure_names()
+  std::vector<double> metrics;  // of Objective::metric_names()
   // This rank's alone, and only if it reports losses: each document's summed loss, or its pair's.
   std::vector<double> document_losses;
 };

@@ -44,7 +44,7 @@ Trainer::Trainer(const Config& config, const Placement& placement)
       runner_(config, *objective_, model_,
               frozen_ || frozen_model() == nullptr ? frozen_.get() : &model_) {}
 
-void Trainer::draw_weights() {
+void Trainer::initialise_weights() {
   InitialWeights drawn(config_.run.seed, config_.model.shape.initializer_range);
   LoraStart weights(drawn, config_.model, config_.run.seed);
   fill_shards(weights, shards(ShardExtent::updated).masters, model_.state().backend().device());
@@ -93,7 +93,7 @@ StepResult Trainer::compute(const StepBatch& batch) {
           .grad_norm = grad_norm_,
           .loss_scale = scale,
           .skip = skip_,
-          .figures = named(sums.figures, terms),
+          .metrics = named(sums.metrics, terms),
           .unit_norms = roots_of(gradient.unit_squares, scale),
           .rank_norms = roots_of(gradient.rank_squares, scale),
           .gradient_hash = gradient.hash,
@@ -135,17 +135,17 @@ void Trainer::count_step() {
 
 BatchLoss Trainer::evaluate(const StepBatch& batch) {
   const BatchSums sums = runner_.evaluate(batch);
-  return {sums.loss, objective_->terms_of(batch), named(sums.figures, 1)};
+  return {sums.loss, objective_->terms_of(batch), named(sums.metrics, 1)};
 }
 
 std::vector<double> Trainer::output_norms(const StepBatch& batch) {
   return roots_of(runner_.output_squares(batch));
 }
 
-NamedMetrics Trainer::named(const std::vector<double>& figures, double divisor) const {
+NamedMetrics Trainer::named(const std::vector<double>& metrics, double divisor) const {
   NamedMetrics result;
-  for (std::string& name : objective_->figure_names()) {
-    result.emplace_back(std::move(name), figures.at(result.size()) / divisor);
+  for (std::string& name : objective_->metric_names()) {
+    result.emplace_back(std::move(name), metrics.at(result.size()) / divisor);
   }
   return result;
 }

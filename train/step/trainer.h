@@ -25,7 +25,7 @@ struct StepResult {
   double grad_norm = 0;
   double loss_scale = 1;  // the one that this step used
   Skip skip = Skip::none;
-  NamedMetrics figures;                   // means, like the loss
+  NamedMetrics metrics;                   // means, like the loss
   std::vector<double> unit_norms;         // by Trainer::unit_names()
   std::vector<double> rank_norms;         // see GradientMetrics::rank_squares
   std::optional<uint64_t> gradient_hash;  // in a reproducible run
@@ -36,7 +36,7 @@ struct StepResult {
 struct BatchLoss {
   double loss = 0;
   int64_t terms = 0;  // targets, or pairs
-  NamedMetrics figures;
+  NamedMetrics metrics;
 };
 
 // This rank's, in bytes.
@@ -56,7 +56,7 @@ class Trainer {
   Trainer(const Config& config, const Placement& placement);
 
   // Fills the masters with a new model's weights, or with new adapters.
-  void draw_weights();
+  void initialise_weights();
   // Whether some weights stay those that the run began with: the base of LoRA, DPO's reference.
   bool needs_starting_model() const;
   void fill_from_starting_model(WeightSource& source);
@@ -92,7 +92,7 @@ class Trainer {
   MemoryUse memory() const;
 
  private:
-  NamedMetrics named(const std::vector<double>& figures, double divisor) const;
+  NamedMetrics named(const std::vector<double>& metrics, double divisor) const;
   void count_step();
 
   const Config& config_;

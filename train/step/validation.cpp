@@ -7,7 +7,7 @@ namespace lockstep {
 void validate(Trainer& trainer, const DataLoader& data, StepMetrics& metrics) {
   double loss = 0;
   double terms = 0;
-  std::map<std::string, double> figures;
+  std::map<std::string, double> totals;
   const std::vector<SourceFingerprint> sources = data.validation_fingerprints();
   for (size_t source = 0; source < sources.size(); ++source) {
     double source_loss = 0;
@@ -17,13 +17,13 @@ void validate(Trainer& trainer, const DataLoader& data, StepMetrics& metrics) {
       loss += sums.loss;
       source_loss += sums.loss;
       source_terms += static_cast<double>(sums.terms);
-      for (const auto& [name, sum] : sums.figures) figures[name] += sum;
+      for (const auto& [name, sum] : sums.metrics) totals[name] += sum;
     });
     terms += source_terms;
     metrics.valid_loss_by_source[sources[source].path] = source_loss / source_terms;
   }
   metrics.valid_loss = loss / terms;
-  for (const auto& [name, sum] : figures) metrics.more.emplace_back("valid_" + name, sum / terms);
+  for (const auto& [name, sum] : totals) metrics.more.emplace_back("valid_" + name, sum / terms);
 }
 
 }  // namespace lockstep

@@ -7,7 +7,7 @@
 namespace lockstep {
 
 // Collective: adds to a step's metrics the loss over all validation data, the objective's other
-// figures, and each source's loss.
+// metrics, and each source's loss.
 void validate(Trainer& trainer, const DataLoader& data, StepMetrics& metrics);
 
 }  // namespace lockstep

@@ -1,4 +1,4 @@
-#include "train/loop/investigator.h"
+#include "train/loop/spike_detector.h"
 
 #include <fmt/format.h>
 
@@ -41,8 +41,8 @@ std::vector<DocumentLoss> own_document_losses(const ComputedStep& step, int data
 
 }  // namespace
 
-Investigator::Investigator(const Config& config, const Placement& placement, World& world,
-                           Trainer& trainer, DataLoader& data)
+SpikeDetector::SpikeDetector(const Config& config, const Placement& placement, World& world,
+                             Trainer& trainer, DataLoader& data)
     : placement_(placement),
       world_(world),
       trainer_(trainer),
@@ -52,11 +52,11 @@ Investigator::Investigator(const Config& config, const Placement& placement, Wor
       history_(config.monitor),
       usual_rank_norms_(world.size(), NAN) {}
 
-void Investigator::restore(const Progress& progress, bool forked) {
+void SpikeDetector::restore(const Progress& progress, bool forked) {
   history_.restore(progress.monitor, signature_, forked);
 }
 
-StepFigures Investigator::figures_of(const ComputedStep& step) const {
+StepStats SpikeDetector::stats_of(const ComputedStep& step) const {
   const StepBatch& batch = step.loaded.batch;
   return {.step = step.number,
           .loss = step.result.loss,
@@ -68,8 +68,8 @@ StepFigures Investigator::figures_of(const ComputedStep& step) const {
           .unit_norms = step.result.unit_norms};
 }
 
-void Investigator::remember(const ComputedStep& step, const Verdict& verdict) {
-  history_.add(figures_of(step), verdict, step.position_before);
+void SpikeDetector::remember(const ComputedStep& step, const Verdict& verdict) {
+  history_.add(stats_of(step), verdict, step.position_before);
   history_.add_documents(step.number, step.loaded.batch);
   if (verdict.raised || step.result.skip != Skip::none) return;
   for (size_t rank = 0; rank < step.result.rank_norms.size(); ++rank) {
@@ -79,9 +79,9 @@ void Investigator::remember(const ComputedStep& step, const Verdict& verdict) {
   }
 }
 
-Evidence Investigator::gather(const ComputedStep& step, const Verdict& verdict, bool thorough) {
+Evidence SpikeDetector::gather(const ComputedStep& step, const Verdict& verdict, bool thorough) {
   // A braced list is evaluated in order, as collectives must be.
-  Evidence evidence{.figures = figures_of(step),
+  Evidence evidence{.stats = stats_of(step),
                     .verdict = verdict,
                     .scaled = placement_.precision == DType::fp16,
                     .micro_batches = step.loaded.batch.total_micro_batches,
@@ -89,8 +89,8 @@ Evidence Investigator::gather(const ComputedStep& step, const Verdict& verdict, 
                     .documents = documents_of(step),
                     .units = units_of(step, thorough && !std::isfinite(step.result.loss)),
                     .ranks = ranks_of(step),
-                    .last_rate = history_.last_rate(),
-                    .rate_jump = history_.rate_jump(),
+                    .last_lr = history_.last_lr(),
+                    .lr_jump = history_.lr_jump(),
                     .rising_since = history_.rise_before(step.number),
                     .scale_changes = history_.scale_changes(),
                     .episode = history_.episode_at(step.number)};
@@ -110,17 +110,17 @@ Evidence Investigator::gather(const ComputedStep& step, const Verdict& verdict, 
                               *streak};
   }
   if (const auto& control = history_.control(); thorough && control) {
-    evidence.retrial = retry(*control, step);
+    evidence.control_loss = retry(*control, step);
   }
   return evidence;
 }
 
-std::vector<DocumentFigures> Investigator::documents_of(const ComputedStep& step) const {
+std::vector<DocumentStats> SpikeDetector::documents_of(const ComputedStep& step) const {
   const StepBatch& batch = step.loaded.batch;
   const std::vector<DocumentLoss> mine = own_document_losses(step, placement_.mesh->data_rank());
   std::vector<DocumentLoss> losses = gather_all<DocumentLoss>(mine, world_);
   std::ranges::sort(losses, {}, &DocumentLoss::document);
-  std::vector<DocumentFigures> documents;
+  std::vector<DocumentStats> documents;
   for (const DocumentLoss& loss : losses) {
     const StepDocument& document = batch.documents.at(loss.document);
     // Both sides of a pair have the pair's loss.
@@ -139,11 +139,11 @@ std::vector<DocumentFigures> Investigator::documents_of(const ComputedStep& step
   return documents;
 }
 
-std::vector<UnitFigures> Investigator::units_of(const ComputedStep& step, bool with_outputs) {
+std::vector<UnitStats> SpikeDetector::units_of(const ComputedStep& step, bool with_outputs) {
   const std::vector<std::string> names = trainer_.unit_names();
   const std::vector<double> outputs =
       with_outputs ? trainer_.output_norms(step.loaded.batch) : std::vector<double>{};
-  std::vector<UnitFigures> units;
+  std::vector<UnitStats> units;
   for (size_t unit = 0; unit < step.result.unit_norms.size(); ++unit) {
     units.push_back({names.at(unit), step.result.unit_norms[unit], history_.usual_unit_norm(unit)});
     if (with_outputs) units.back().output_norm = outputs.at(unit);
@@ -151,12 +151,12 @@ std::vector<UnitFigures> Investigator::units_of(const ComputedStep& step, bool w
   return units;
 }
 
-std::vector<RankFigures> Investigator::ranks_of(const ComputedStep& step) const {
+std::vector<RankStats> SpikeDetector::ranks_of(const ComputedStep& step) const {
   const Mesh& mesh = *placement_.mesh;
   const std::vector<int> data_ranks = gather_each(mesh.data_rank(), world_);
   const std::vector<std::string> hosts = world_.all_gather(host_name());
   const std::vector<int> parts = mesh.layout().model_parts();
-  std::vector<RankFigures> ranks;
+  std::vector<RankStats> ranks;
   ranks.reserve(step.result.rank_norms.size());
   for (size_t rank = 0; rank < step.result.rank_norms.size(); ++rank) {
     ranks.push_back({step.result.rank_norms[rank], usual_rank_norms_.at(rank), data_ranks.at(rank),
@@ -166,13 +166,13 @@ std::vector<RankFigures> Investigator::ranks_of(const ComputedStep& step) const 
 }
 
 // The rows are drawn again, not kept, so that a run just resumed on other ranks has them too.
-std::optional<Retrial> Investigator::retry(const Control& control, const ComputedStep& step) {
+std::optional<ControlLoss> SpikeDetector::retry(const Control& control, const ComputedStep& step) {
   data_.seek(control.position, control.step - 1);
   const StepBatch batch = data_.next().batch;
   data_.seek(step.loaded.position, step.number);
   const BatchLoss loss = trainer_.evaluate(batch);
   if (loss.terms == 0) return {};  // a resume has left its rows out
-  return Retrial{control.step, control.loss, loss.loss / static_cast<double>(loss.terms)};
+  return ControlLoss{control.step, control.loss, loss.loss / static_cast<double>(loss.terms)};
 }
 
 }  // namespace lockstep

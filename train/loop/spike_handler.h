@@ -6,8 +6,8 @@
 
 #include "monitor/logs/rollbacks.h"
 #include "monitor/spikes/diagnosis.h"
-#include "train/loop/investigator.h"
 #include "train/loop/run_context.h"
+#include "train/loop/spike_detector.h"
 
 namespace lockstep {
 
@@ -23,9 +23,9 @@ struct SpikeDecision {
 };
 
 // Carries out monitor.on_spike, and reports each spike.
-class SpikeWatch {
+class SpikeHandler {
  public:
-  SpikeWatch(RunContext& run, Trainer& trainer);
+  SpikeHandler(RunContext& run, Trainer& trainer);
 
   // Collective. Takes up the run's rollbacks, so it comes before the data's seek.
   void restore(const std::optional<Start>& start);
@@ -42,10 +42,10 @@ class SpikeWatch {
  private:
   SpikeDecision decide_on_spike(const ComputedStep& step, const Diagnosis& diagnosis) const;
   void report(const Evidence& evidence, const Diagnosis& diagnosis, const SpikeDecision& decision);
-  int64_t clear_the_way(const Rollback& rollback) const;
+  int64_t abandon_later_checkpoints(const Rollback& rollback) const;
 
   RunContext& run_;
-  Investigator investigator_;
+  SpikeDetector detector_;
   std::vector<Rollback> rollbacks_;
   int64_t first_step_ = 0;  // that the run began after
 };

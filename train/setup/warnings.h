@@ -9,7 +9,7 @@
 // What a run tells its user about settings that are valid but unwise.
 namespace lockstep {
 
-void warn_of_doubtful_keys(const Config& config, const Device& device, const Notify& notify);
+void warn_of_unwise_keys(const Config& config, const Device& device, const Notify& notify);
 
 // Call it once text has turned up: a stored model with no tokenizer of its own is given bytes.
 // Refuses a model that is plainly not one of bytes, unless the user chose them.

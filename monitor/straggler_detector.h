@@ -13,17 +13,17 @@ struct RankLoad {
   int64_t part = 0;  // ranks with the same number run the same layers
 };
 
-struct Lag {
+struct Straggler {
   int64_t rank = 0;
   double slowdown = 1;  // against the median of its peers
   double lost_seconds = 0;
 };
 
 // Finds a rank that keeps the others waiting for a while, and not because it has more to do.
-class LagWatch {
+class StragglerDetector {
  public:
   // The loads by rank since the last call. A rank is reported once, until it has recovered.
-  std::optional<Lag> check(const std::vector<RankLoad>& loads);
+  std::optional<Straggler> check(const std::vector<RankLoad>& loads);
 
  private:
   struct Streak {

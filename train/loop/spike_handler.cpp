@@ -1,4 +1,4 @@
-#include "train/loop/spike_watch.h"
+#include "train/loop/spike_handler.h"
 
 #include <fmt/format.h>
 
@@ -39,11 +39,11 @@ bool is_routine_overflow(const StepResult& result, const RunContext& run) {
 
 }  // namespace
 
-SpikeWatch::SpikeWatch(RunContext& run, Trainer& trainer)
-    : run_(run), investigator_(run.config, run.placement, run.world, trainer, run.data) {}
+SpikeHandler::SpikeHandler(RunContext& run, Trainer& trainer)
+    : run_(run), detector_(run.config, run.placement, run.world, trainer, run.data) {}
 
-void SpikeWatch::restore(const std::optional<Start>& start) {
-  if (start) investigator_.restore(*start, start->forked);
+void SpikeHandler::restore(const std::optional<Start>& start) {
+  if (start) detector_.restore(*start, start->forked);
   std::vector<Rollback> on_disk;
   run_collectively(run_.world, [&] {
     // A folder with no results may have been another run's.
@@ -54,35 +54,35 @@ void SpikeWatch::restore(const std::optional<Start>& start) {
   run_.data.leave_out(rows_left_out_by(rollbacks_));
 }
 
-void SpikeWatch::begin() {
+void SpikeHandler::begin() {
   first_step_ = std::stoll(on_root(run_.world, [&] {
     if (rollbacks_.empty()) write_rollbacks(run_.folder.held(), {});
     return std::to_string(read_fork_point(run_.folder.held()).value_or(ForkPoint{}).step);
   }));
 }
 
-SpikeDecision SpikeWatch::decide(const ComputedStep& step) {
+SpikeDecision SpikeHandler::decide(const ComputedStep& step) {
   if (step.result.skip == Skip::no_targets) return {};
-  const Verdict verdict = investigator_.judge(step);
+  const Verdict verdict = detector_.judge(step);
   const bool finite = step.result.skip == Skip::none;
   const bool spike = verdict.spiked() || (!finite && !is_routine_overflow(step.result, run_));
   SpikeDecision decision;
   if (spike || !finite) {
-    const Evidence evidence = investigator_.gather(step, verdict, spike);
+    const Evidence evidence = detector_.gather(step, verdict, spike);
     const Diagnosis diagnosis = diagnose(evidence);
     if (spike) {
       decision = decide_on_spike(step, diagnosis);
       report(evidence, diagnosis, decision);
-      investigator_.history().add_spike(step.number, name_of(diagnosis.cause));
+      detector_.history().add_spike(step.number, name_of(diagnosis.cause));
     }
-    if (!finite) decision.overflow = evidence_details(evidence, diagnosis);
+    if (!finite) decision.overflow = evidence_fields(evidence, diagnosis);
   }
-  investigator_.remember(step, verdict);
+  detector_.remember(step, verdict);
   return decision;
 }
 
-SpikeDecision SpikeWatch::decide_on_spike(const ComputedStep& step,
-                                          const Diagnosis& diagnosis) const {
+SpikeDecision SpikeHandler::decide_on_spike(const ComputedStep& step,
+                                            const Diagnosis& diagnosis) const {
   const MonitorOptions& options = run_.config.monitor;
   SpikeDecision decision{.spike = true, .action = options.on_spike};
   std::string why = "monitor.on_spike is stop";
@@ -98,18 +98,18 @@ SpikeDecision SpikeWatch::decide_on_spike(const ComputedStep& step,
 
   const StepBatch& batch = step.loaded.batch;
   const int64_t began = std::max(diagnosis.trouble_began, first_step_ + 1);
-  const int64_t first_row = investigator_.history().first_row_from(began).value_or(batch.first_row);
+  const int64_t first_row = detector_.history().first_row_from(began).value_or(batch.first_row);
   decision.rollback = {step.number, began - 1, {first_row, batch.end_row - 1}};
   return decision;
 }
 
-void SpikeWatch::report(const Evidence& evidence, const Diagnosis& diagnosis,
-                        const SpikeDecision& decision) {
-  const int64_t step = evidence.figures.step;
+void SpikeHandler::report(const Evidence& evidence, const Diagnosis& diagnosis,
+                          const SpikeDecision& decision) {
+  const int64_t step = evidence.stats.step;
   const auto action = static_cast<size_t>(decision.action);
   run_.folder.event(step, "spike",
                     joined({{"action", std::string(kActionNames.at(action))}},
-                           evidence_details(evidence, diagnosis)));
+                           evidence_fields(evidence, diagnosis)));
 
   const std::vector<std::string> lines = explain(evidence, diagnosis);
   run_.console.say(fmt::format("spike at step {}{}: {}", step, kActionTexts.at(action), lines[0]));
@@ -126,7 +126,7 @@ void SpikeWatch::report(const Evidence& evidence, const Diagnosis& diagnosis,
 
 // Returns the step that the run will resume from. If every checkpoint lies inside the trouble, the
 // oldest is still better than losing the whole run.
-int64_t SpikeWatch::clear_the_way(const Rollback& rollback) const {
+int64_t SpikeHandler::abandon_later_checkpoints(const Rollback& rollback) const {
   const std::vector<std::filesystem::path> all = Catalog(run_.folder.held()).newest_first();
   for (const std::filesystem::path& checkpoint : all) {
     const int64_t step = step_of(checkpoint).value();
@@ -138,12 +138,12 @@ int64_t SpikeWatch::clear_the_way(const Rollback& rollback) const {
 }
 
 // A job that dies before the list is written meets the same spike again, and decides alike.
-void SpikeWatch::roll_back(Rollback rollback) {
+void SpikeHandler::roll_back(Rollback rollback) {
   const int64_t wanted = rollback.to_step;
-  rollback.to_step =
-      std::stoll(on_root(run_.world, [&] { return std::to_string(clear_the_way(rollback)); }));
+  rollback.to_step = std::stoll(
+      on_root(run_.world, [&] { return std::to_string(abandon_later_checkpoints(rollback)); }));
   if (rollback.to_step > wanted) {
-    rollback.rows.first = investigator_.history()
+    rollback.rows.first = detector_.history()
                               .first_row_from(rollback.to_step + 1)
                               .value_or(rollback.rows.last + 1 - run_.config.train.global_batch);
   }
@@ -162,9 +162,9 @@ void SpikeWatch::roll_back(Rollback rollback) {
       rollbacks_.size(), run_.config.monitor.max_rollbacks, rollback.to_step, first, last));
 }
 
-void SpikeWatch::add_to(Progress& progress) const {
-  progress.monitor = investigator_.state();
-  progress.spike_steps = investigator_.history().pinned_steps();
+void SpikeHandler::add_to(Progress& progress) const {
+  progress.monitor = detector_.state();
+  progress.spike_steps = detector_.history().pinned_steps();
   // The history has gone back to before these.
   for (const Rollback& rollback :
        std::span(rollbacks_).last(std::min(rollbacks_.size(), kPinnedRollbacks))) {

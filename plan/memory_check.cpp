@@ -1,4 +1,4 @@
-#include "plan/refusal.h"
+#include "plan/memory_check.h"
 
 #include <algorithm>
 #include <string>
@@ -7,8 +7,8 @@
 #include "kernels/cuda/cuda_backend.h"
 #include "parallel/comm/agreement.h"
 #include "plan/dry_run.h"
-#include "train/setup/advice.h"
 #include "train/setup/host_memory.h"
+#include "train/setup/warnings.h"
 
 namespace lockstep {
 namespace {
@@ -56,7 +56,7 @@ int64_t require_fit(const Config& config, const Placement& placement, World& wor
 
 }  // namespace
 
-int64_t refuse_what_cannot_fit(const Config& config, const Placement& placement, World& world) {
+int64_t require_memory_fit(const Config& config, const Placement& placement, World& world) {
   const int64_t rows = std::min(config.train.micro_batch, config.train.global_batch);
   const int64_t most = std::min(rows * config.data.seq_len, kMostPlannedTokens);
   for (int64_t tokens = kFirstTriedTokens; tokens < most; tokens *= 4) {

@@ -1,4 +1,4 @@
-#include "plan/plan_figures.h"
+#include "plan/plan_totals.h"
 
 #include <algorithm>
 
@@ -42,7 +42,7 @@ int64_t most_checkpoints(const Config& config) {
 
 }  // namespace
 
-PlanFigures::PlanFigures(const Plan& plan)
+PlanTotals::PlanTotals(const Plan& plan)
     : parameters(parameter_count(plan.config.model.shape)),
       trained_parameters(trained_parameter_count(plan.config.model)),
       memory(plan.largest().memory),

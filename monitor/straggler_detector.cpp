@@ -1,4 +1,4 @@
-#include "monitor/lag_watch.h"
+#include "monitor/straggler_detector.h"
 
 #include <algorithm>
 #include <map>
@@ -8,7 +8,7 @@
 namespace lockstep {
 namespace {
 
-constexpr double kLagFactor = 1.3;
+constexpr double kStragglerFactor = 1.3;
 constexpr int64_t kSlowChecks = 3;
 constexpr int64_t kChecksToRecover = 20;
 constexpr double kLeastLostSeconds = 1;
@@ -30,7 +30,7 @@ void keep_lower_median(std::vector<double>& values) {
 
 }  // namespace
 
-std::optional<Lag> LagWatch::check(const std::vector<RankLoad>& loads) {
+std::optional<Straggler> StragglerDetector::check(const std::vector<RankLoad>& loads) {
   std::map<int64_t, Pace> paces;
   for (const RankLoad& load : loads) {
     if (load.tokens == 0) continue;
@@ -43,7 +43,7 @@ std::optional<Lag> LagWatch::check(const std::vector<RankLoad>& loads) {
   }
 
   streaks_.resize(loads.size());
-  std::optional<Lag> worst;
+  std::optional<Straggler> worst;
   for (int64_t rank = 0; rank < std::ssize(loads); ++rank) {
     const RankLoad& load = loads[rank];
     if (load.tokens == 0) continue;
@@ -51,7 +51,7 @@ std::optional<Lag> LagWatch::check(const std::vector<RankLoad>& loads) {
     const double slowdown =
         std::min(load.busy_seconds / usual.busy[0], seconds_a_token(load) / usual.a_token[0]);
     Streak& streak = streaks_[rank];
-    if (!(slowdown > kLagFactor)) {
+    if (!(slowdown > kStragglerFactor)) {
       streak = {.well = streak.well + 1,
                 .reported = streak.reported && streak.well + 1 < kChecksToRecover};
       continue;
@@ -60,7 +60,7 @@ std::optional<Lag> LagWatch::check(const std::vector<RankLoad>& loads) {
     streak.lost_seconds += load.busy_seconds - usual.busy[0];
     if (++streak.slow < kSlowChecks || streak.lost_seconds < kLeastLostSeconds) continue;
     if (!streak.reported && (!worst || slowdown > worst->slowdown)) {
-      worst = Lag{rank, slowdown, streak.lost_seconds};
+      worst = Straggler{rank, slowdown, streak.lost_seconds};
     }
   }
   if (worst) streaks_[worst->rank].reported = true;

@@ -11,11 +11,11 @@ namespace lockstep {
 
 // Compares each step with the recent past, and gathers the evidence on one that stands out. It
 // changes nothing of the training and writes no file, so `train` and `replay` share it.
-class Investigator {
+class SpikeDetector {
  public:
   // The references outlive it.
-  Investigator(const Config& config, const Placement& placement, World& world, Trainer& trainer,
-               DataLoader& data);
+  SpikeDetector(const Config& config, const Placement& placement, World& world, Trainer& trainer,
+                DataLoader& data);
 
   void restore(const Progress& progress, bool forked);
   // For Progress::monitor.
@@ -23,17 +23,17 @@ class Investigator {
   History& history() { return history_; }
   const History& history() const { return history_; }
 
-  Verdict judge(const ComputedStep& step) const { return history_.judge(figures_of(step)); }
+  Verdict judge(const ComputedStep& step) const { return history_.judge(stats_of(step)); }
   // Collective, before the step's update. To be `thorough` takes a forward pass or two.
   Evidence gather(const ComputedStep& step, const Verdict& verdict, bool thorough);
   void remember(const ComputedStep& step, const Verdict& verdict);
 
  private:
-  StepFigures figures_of(const ComputedStep& step) const;
-  std::vector<DocumentFigures> documents_of(const ComputedStep& step) const;
-  std::vector<UnitFigures> units_of(const ComputedStep& step, bool with_outputs);
-  std::vector<RankFigures> ranks_of(const ComputedStep& step) const;
-  std::optional<Retrial> retry(const Control& control, const ComputedStep& step);
+  StepStats stats_of(const ComputedStep& step) const;
+  std::vector<DocumentStats> documents_of(const ComputedStep& step) const;
+  std::vector<UnitStats> units_of(const ComputedStep& step, bool with_outputs);
+  std::vector<RankStats> ranks_of(const ComputedStep& step) const;
+  std::optional<ControlLoss> retry(const Control& control, const ComputedStep& step);
 
   const Placement& placement_;
   World& world_;

@@ -8,8 +8,8 @@
 namespace lockstep {
 
 // What follows from a plan's counts. Sizes are bytes; those of a rank are the largest of any.
-struct PlanFigures {
-  explicit PlanFigures(const Plan& plan);
+struct PlanTotals {
+  explicit PlanTotals(const Plan& plan);
 
   int64_t parameters = 0;
   int64_t trained_parameters = 0;

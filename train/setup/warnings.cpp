@@ -1,4 +1,4 @@
-#include "train/setup/advice.h"
+#include "train/setup/warnings.h"
 
 #include "core/error.h"
 #include "core/integers.h"
@@ -12,7 +12,7 @@ constexpr int64_t kLargestByteVocabulary = 1024;
 
 }  // namespace
 
-void warn_of_doubtful_keys(const Config& config, const Device& device, const Notify& notify) {
+void warn_of_unwise_keys(const Config& config, const Device& device, const Notify& notify) {
   for (const std::string& notice : config.model.notices) notify("notice: " + notice);
   constexpr int64_t kNegligibleVocabulary = 1024;
   const int64_t vocabulary = config.model.shape.vocab_size;
