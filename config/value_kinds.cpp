@@ -32,8 +32,6 @@ std::array<double, 2> read_decay_rates(const Setting& setting) {
 
 }  // namespace
 
-std::string json_string(std::string_view text) { return nlohmann::json(text).dump(); }
-
 ValueKind<bool> boolean() {
   return {&Setting::boolean, [](bool value) { return value ? "true" : "false"; }};
 }

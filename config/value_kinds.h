@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "config/setting.h"
+#include "core/json.h"
 #include "data/options.h"
 
 // The kinds of value that a key can take.
@@ -37,8 +38,6 @@ Key key(std::string name, T& member, const ValueKind<T>& kind) {
           [&member, read = kind.read](const Setting& setting) { member = read(setting); },
           [&member, write = kind.write] { return write(member); }};
 }
-
-std::string json_string(std::string_view text);
 
 ValueKind<bool> boolean();
 ValueKind<int64_t> whole_number(int64_t least, int64_t most);

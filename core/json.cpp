@@ -11,12 +11,13 @@ JsonText json_value(const JsonValue& value) {
         if constexpr (std::is_same_v<T, JsonText>) {
           return held;
         } else {
-          return {
-              nlohmann::json(held).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace)};
+          return {dump_json(nlohmann::json(held))};
         }
       },
       value);
 }
+
+std::string json_string(std::string_view text) { return dump_json(nlohmann::json(text)); }
 
 JsonText json_object(const JsonFields& fields) {
   std::string text = "{";

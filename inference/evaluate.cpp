@@ -10,6 +10,7 @@
 #include "checkpoint/stored_model.h"
 #include "core/clock.h"
 #include "core/error.h"
+#include "core/json.h"
 #include "data/validation_loader.h"
 #include "inference/inference_placement.h"
 #include "parallel/comm/agreement.h"
@@ -152,7 +153,7 @@ std::string losses_as_json(const std::vector<SourceLoss>& losses) {
   if (losses.size() > 1) {
     for (const SourceLoss& source : losses) line["by_source"][source.path] = metrics_of(source);
   }
-  return line.dump(-1, ' ', false, nlohmann::ordered_json::error_handler_t::replace) + '\n';
+  return dump_json(line) + '\n';
 }
 
 }  // namespace lockstep

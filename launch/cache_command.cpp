@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "core/error.h"
+#include "core/json.h"
 #include "data/cache/eviction.h"
 #include "data/cache/token_cache.h"
 #include "data/tally.h"
@@ -47,7 +48,7 @@ void print_store_as_json(const CachedStore& store) {
                      {"last_used", fmt::format("{:%FT%TZ}", fmt::gmtime(store.last_used))},
                      {"in_use", is_in_use(store)},
                      {"source", source.empty() ? Json() : Json(source)}};
-  fmt::print("{}\n", line.dump(-1, ' ', true, Json::error_handler_t::replace));
+  fmt::print("{}\n", dump_json(line, -1, true));
 }
 
 void list_cache(const Invocation& call, const fs::path& folder) {

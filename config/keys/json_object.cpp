@@ -2,6 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "core/json.h"
+
 namespace lockstep {
 namespace {
 
@@ -36,7 +38,7 @@ ValueKind<std::string> json_object() {
     if (setting.is_null()) return "{}";
     if (setting.value.kind != YamlValue::Kind::map)
       setting.refuse_as_not("a map of names to values");
-    return setting_as_json(setting).dump(-1, ' ', false, OrderedJson::error_handler_t::replace);
+    return dump_json(setting_as_json(setting));
   };
   return {read, [](const std::string& json) { return json; }};
 }

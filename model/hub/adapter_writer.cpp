@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/file.h"
+#include "core/json.h"
 #include "model/family.h"
 #include "model/hub/adapter_folder.h"
 #include "model/hub/model_folder.h"
@@ -72,8 +73,7 @@ void write_adapter_folder(const fs::path& folder, const ModelShape& shape, const
   config["base_model_name_or_path"] = name.empty() ? json() : json(name);
   if (!base.revision.empty()) config["revision"] = base.revision;
   publish_folder(folder, [&](const fs::path& staged) {
-    replace_file(staged / kAdapterConfig,
-                 config.dump(2, ' ', false, json::error_handler_t::replace) + '\n');
+    replace_file(staged / kAdapterConfig, dump_json(config, 2) + '\n');
     write_token_files(staged, tokens);
     write_tensor_file(staged / kAdapterWeightsFile, adapter_file_tensors(shape, lora), adapters,
                       dtype);

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "core/integers.h"
+#include "core/json.h"
 
 namespace lockstep {
 namespace {
@@ -31,15 +32,7 @@ constexpr ChartKind kMainCharts[] = {{"loss", "Loss"},
                                      {"mfu", "Model FLOPs utilisation", "from zero", "share"},
                                      {"peak_bytes", "Peak memory of a rank", "from zero", "bytes"}};
 
-// With no "<", so that it cannot end the element.
-std::string script_string(std::string_view text) {
-  std::string json = "\"";
-  for (const char byte : printable(text)) {
-    const bool is_plain = std::string_view("\"\\<>&\n\t").find(byte) == std::string_view::npos;
-    json += is_plain ? std::string(1, byte) : fmt::format("\\u{:04x}", int{byte});
-  }
-  return json + '"';
-}
+std::string script_string(std::string_view text) { return json_string(printable(text)); }
 
 std::string script_number(std::optional<double> value) {
   return value && std::isfinite(*value) ? fmt::format("{:.5g}", *value) : "null";
@@ -151,7 +144,13 @@ std::string chart_data_json(std::span<const RunHistory> runs) {
     const bool is_size = field.starts_with("bytes_") || field.ends_with("_bytes");
     append_chart({field, field, "linear", is_size ? "bytes" : ""}, false, runs, charts);
   }
-  return fmt::format(R"({{"runs":[{}],"charts":[{}]}})", names, charts);
+  // Markup can only be inside strings, and must not end the script element.
+  std::string json;
+  for (const char byte : fmt::format(R"({{"runs":[{}],"charts":[{}]}})", names, charts)) {
+    const bool is_markup = byte == '<' || byte == '>' || byte == '&';
+    json += is_markup ? fmt::format("\\u{:04x}", int{byte}) : std::string(1, byte);
+  }
+  return json;
 }
 
 }  // namespace lockstep

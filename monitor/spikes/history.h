@@ -25,7 +25,7 @@ struct StepStats {
   std::vector<double> unit_norms;
 };
 
-// One stat against the window. All NaN while the window is too short to tell.
+// One statistic against the window. All NaN while the window is too short to tell.
 struct Score {
   double usual = NAN;      // the median
   double deviation = NAN;  // how far a step of this size usually is from it
