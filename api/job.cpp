@@ -18,6 +18,7 @@
 #include "parallel/comm/slurm.h"
 #include "plan/launch_planner.h"
 #include "train/loop/train.h"
+#include "core/output.h"
 
 namespace lockstep {
 namespace {

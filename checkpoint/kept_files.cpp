@@ -7,7 +7,7 @@
 #include "checkpoint/weights_hash.h"
 #include "core/file.h"
 #include "core/integers.h"
-#include "data/tokenizer/tokenizer_files.h"
+#include "data/tokenizer/read_tokenizer.h"
 #include "model/hub/model_writer.h"
 #include "model/hub/staged_folder.h"
 #include "model/parameters.h"
@@ -73,9 +73,8 @@ TokenFacts keep_tokenizer(const fs::path& run_folder, TokenFacts tokens) {
 std::optional<fs::path> kept_tokenizer_for(const fs::path& run_folder, const std::string& tokenizer,
                                            bool inherited) {
   fs::path kept = kept_tokenizer_path(run_folder) / "tokenizer.json";
-  std::error_code absent;
-  if (!fs::exists(kept, absent) || Catalog(run_folder).newest_first().empty()) return std::nullopt;
-  if (tokenizer != "bytes" && !fs::exists(tokenizer, absent)) return kept;
+  if (!path_exists(kept) || Catalog(run_folder).newest_first().empty()) return std::nullopt;
+  if (tokenizer != "bytes" && !path_exists(tokenizer)) return kept;
   const bool changed = inherited && has_identity(run_folder) &&
                        read_identity(run_folder).tokenizer_hash != tokenizer_hash(tokenizer);
   return changed ? std::optional(std::move(kept)) : std::nullopt;

@@ -7,7 +7,7 @@
 #include "checkpoint/checksum.h"
 #include "checkpoint/stored_model.h"
 #include "data/row_rules.h"
-#include "data/tokenizer/tokenizer_files.h"
+#include "data/tokenizer/read_tokenizer.h"
 #include "model/parameters.h"
 
 namespace lockstep {

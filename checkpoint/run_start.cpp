@@ -10,6 +10,7 @@
 #include "model/lora_start.h"
 #include "model/token_tables.h"
 #include "parallel/comm/agreement.h"
+#include "core/file.h"
 
 namespace lockstep {
 namespace {
@@ -215,8 +216,7 @@ RunStart load_for_replay(const Config& config, DType precision, int64_t step,
     fill.from_weights(fill.drawn_weights());
     return start;
   }
-  std::error_code absent;
-  if (origin && fs::exists(*origin, absent)) {
+  if (origin && path_exists(*origin)) {
     stored.fork ? fill.from_parent(*origin, stored.fork->step) : fill.from_model(*origin);
   }
   if (world.from_root(start.identity.start_fingerprint) != stored.start_fingerprint) {

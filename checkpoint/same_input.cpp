@@ -13,7 +13,7 @@
 #include "checkpoint/stored_model.h"
 #include "core/file.h"
 #include "core/text.h"
-#include "data/tokenizer/tokenizer_files.h"
+#include "data/tokenizer/read_tokenizer.h"
 #include "hub/models.h"
 #include "model/hub/model_folder.h"
 

@@ -14,6 +14,7 @@
 #include "model/merged_weights.h"
 #include "model/token_tables.h"
 #include "monitor/logs/run_files.h"
+#include "core/file.h"
 
 namespace lockstep {
 namespace {
@@ -96,8 +97,7 @@ fs::path base_folder_of(const fs::path& adapter) {
 
 // An adapter need not bring a tokenizer.
 fs::path tokenizer_folder_of(const fs::path& folder) {
-  std::error_code absent;
-  if (!is_adapter_folder(folder) || fs::exists(folder / "tokenizer.json", absent)) return folder;
+  if (!is_adapter_folder(folder) || path_exists(folder / "tokenizer.json")) return folder;
   return base_folder_of(folder);
 }
 

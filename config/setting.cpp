@@ -7,7 +7,7 @@
 #include <optional>
 
 #include "core/error.h"
-#include "data/tokenizer/unicode.h"
+#include "core/utf8.h"
 
 namespace lockstep {
 namespace {

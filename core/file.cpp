@@ -132,6 +132,21 @@ std::string read_file(const fs::path& path, int64_t limit) {
   return contents;
 }
 
+std::optional<std::string> read_file_if_any(const fs::path& path, int64_t limit) {
+  std::error_code absent;
+  return fs::is_regular_file(path, absent) ? std::optional(read_file(path, limit)) : std::nullopt;
+}
+
+bool path_exists(const fs::path& path) {
+  std::error_code absent;
+  return fs::exists(path, absent);
+}
+
+bool entry_exists(const fs::path& path) {
+  std::error_code absent;
+  return fs::exists(fs::symlink_status(path, absent));
+}
+
 void replace_file(const fs::path& path, std::string_view contents) {
   const fs::path partial = fs::path(path) += ".partial";
   File file = File::create(partial);

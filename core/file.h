@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -48,6 +49,13 @@ class File {
 
 // Refuses a file longer than `limit` bytes.
 std::string read_file(const std::filesystem::path& path, int64_t limit);
+// Nothing if there is no file at `path`.
+std::optional<std::string> read_file_if_any(const std::filesystem::path& path, int64_t limit);
+
+// Neither throws: what cannot be looked at counts as absent. A link that leads nowhere is an entry,
+// though its path does not exist.
+bool path_exists(const std::filesystem::path& path);
+bool entry_exists(const std::filesystem::path& path);
 
 // After a crash the file holds either its old contents or all of the new.
 void replace_file(const std::filesystem::path& path, std::string_view contents);

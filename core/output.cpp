@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
+#include <cstdio>
+
 #include "core/text.h"
 
 namespace lockstep {
@@ -26,6 +28,10 @@ void print_json(std::string_view json) { fmt::print("{}", with_escaped_controls(
 
 void print_text(std::string_view text) {
   fmt::print("{}", isatty(STDOUT_FILENO) == 1 ? printable(text) : std::string(text));
+}
+
+void tell_user(std::string_view line) {
+  static_cast<void>(std::fputs((printable(line) + '\n').c_str(), stderr));
 }
 
 }  // namespace lockstep

@@ -3,7 +3,7 @@
 #include <string>
 #include <string_view>
 
-// Standard output, on which users' and models' text must not drive a terminal.
+// The standard streams, on which users' and models' text must not drive a terminal.
 namespace lockstep {
 
 // JSON escapes the C0 controls, but leaves DEL and the C1 controls as they are. This escapes those
@@ -15,5 +15,8 @@ void print_json(std::string_view json);
 
 // A terminal gets it with control characters spelt out, and a pipe or file as it is.
 void print_text(std::string_view text);
+
+// A line on standard error. One that cannot be shown does not fail the command.
+void tell_user(std::string_view line);
 
 }  // namespace lockstep

@@ -21,7 +21,4 @@ std::string format_count(int64_t count);
 // "1.5 GiB"
 std::string format_bytes(int64_t bytes);
 
-// The length of the well-formed UTF-8 character that starts `text`, or 0.
-size_t utf8_length(std::string_view text);
-
 }  // namespace lockstep

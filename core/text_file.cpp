@@ -7,6 +7,7 @@
 
 #include "core/error.h"
 #include "core/text.h"
+#include "core/utf8.h"
 
 namespace lockstep {
 namespace {
@@ -32,16 +33,6 @@ void refuse_known_formats(const std::filesystem::path& path, std::string_view st
     if (start.starts_with(magic)) refuse("{} is {}", printable(path.string()), what);
   }
 }
-
-// A lone surrogate becomes three bytes that are not UTF-8, so its line is refused in its turn.
-void append_utf8(uint32_t code, std::string& text) {
-  const int tail = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
-  constexpr uint32_t leads[] = {0, 0xC0, 0xE0, 0xF0};
-  text += static_cast<char>(leads[tail] | code >> 6 * tail);
-  for (int i = tail - 1; i >= 0; --i) text += static_cast<char>(0x80 | (code >> 6 * i & 0x3F));
-}
-
-bool continues_character(char byte) { return (byte & 0xC0) == 0x80; }
 
 bool starts_with_8_ascii(std::string_view text) {
   uint64_t word = 0;
@@ -115,7 +106,7 @@ void LineReader::decode_utf16() {
         code = 0x10000 + ((code & 0x3FF) << 10 | (unit(at) & 0x3FF));
       }
     }
-    append_utf8(code, block_);
+    append_character(code, block_);
   }
   raw_.erase(0, at);
 }

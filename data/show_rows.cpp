@@ -9,7 +9,7 @@
 #include "core/text_file.h"
 #include "data/assemble.h"
 #include "data/tokenizer/pipeline.h"
-#include "data/tokenizer/unicode.h"
+#include "core/utf8.h"
 
 namespace lockstep {
 namespace {

@@ -8,7 +8,8 @@
 #include "data/tokenizer/config_flags.h"
 #include "data/tokenizer/pipeline.h"
 #include "data/tokenizer/tokenizer_config.h"
-#include "data/tokenizer/unicode.h"
+#include "core/utf8.h"
+#include "data/tokenizer/read_tokenizer.h"
 
 namespace lockstep {
 namespace {

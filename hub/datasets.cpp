@@ -10,6 +10,7 @@
 #include "core/error.h"
 #include "hub/download.h"
 #include "hub/snapshot.h"
+#include "core/output.h"
 
 namespace lockstep {
 namespace {
@@ -106,7 +107,7 @@ HubSource fetch_source(HubSource source) {
            some_files_of(snapshot));
   }
   if (!snapshot.lists_all_files() && !snapshot.has(source.pattern)) {
-    say_of_download(fmt::format("{}: the hub is offline, so this stands for the {} cached file(s)",
+    tell_user(fmt::format("{}: the hub is offline, so this stands for the {} cached file(s)",
                                 source.text(), files.size()));
   }
   for (const std::string& file : files) snapshot.fetch(file);

@@ -4,7 +4,6 @@
 
 #include <array>
 #include <chrono>
-#include <cstdio>
 #include <memory>
 #include <thread>
 #include <utility>
@@ -14,6 +13,7 @@
 #include "core/file.h"
 #include "core/progress.h"
 #include "core/text.h"
+#include "core/output.h"
 
 namespace lockstep {
 namespace {
@@ -68,7 +68,7 @@ class Download {
             title_, format_bytes(file_.size - have_), partial_.path().parent_path().string(),
             format_bytes(free));
     if (file_.size > kQuietBytes) {
-      say_of_download(fmt::format("downloading {} ({}){}", title_, format_bytes(file_.size),
+      tell_user(fmt::format("downloading {} ({}){}", title_, format_bytes(file_.size),
                                   have_ > 0 ? ", going on after " + format_bytes(have_) : ""));
     }
     // The second try starts from nothing, since the damage may be in what an earlier one left.
@@ -128,7 +128,7 @@ class Download {
     if (seconds < kSecondsBetweenLines) return;
     const double rate = static_cast<double>(std::exchange(since_line_, 0)) / seconds;
     last_line_ = Clock::now();
-    say_of_download(fmt::format("downloading {}: {}% at {}/s, {:.0f} s left", title_,
+    tell_user(fmt::format("downloading {}: {}% at {}/s, {:.0f} s left", title_,
                                 100 * have_ / file_.size, format_bytes(static_cast<int64_t>(rate)),
                                 static_cast<double>(file_.size - have_) / rate));
   }
@@ -164,10 +164,6 @@ void with_retries(const std::function<void()>& attempt) {
     note_progress();
     std::this_thread::sleep_for(pause);
   }
-}
-
-void say_of_download(std::string_view line) {
-  static_cast<void>(std::fputs((printable(line) + '\n').c_str(), stderr));
 }
 
 }  // namespace lockstep

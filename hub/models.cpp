@@ -7,6 +7,7 @@
 
 #include "core/error.h"
 #include "hub/snapshot.h"
+#include "core/file.h"
 
 namespace lockstep {
 namespace {
@@ -68,8 +69,7 @@ fs::path fetch_model(const HubName& name) {
 }
 
 bool lacks_weights(const fs::path& folder) {
-  std::error_code absent;
-  const auto is_cached = [&](const std::string& file) { return fs::exists(folder / file, absent); };
+  const auto is_cached = [&](const std::string& file) { return path_exists(folder / file); };
   if (!hub_name_of(folder) || is_cached("model.safetensors") || !is_cached("config.json")) {
     return false;
   }
@@ -100,8 +100,7 @@ void fetch_weights(const fs::path& folder) {
 
 fs::path locate_model(const std::string& path_or_name) {
   const std::optional<HubName> name = parse_hub_name(path_or_name);
-  std::error_code absent;
-  if (!name || fs::exists(fs::symlink_status(path_or_name, absent))) return path_or_name;
+  if (!name || entry_exists(path_or_name)) return path_or_name;
   try {
     return fetch_model(*name);
   } catch (const Error& error) {

@@ -26,12 +26,6 @@ std::string folder_name(const HubName& name) {
   return (name.kind == HubName::Kind::model ? "models--" : "datasets--") + repo;
 }
 
-std::optional<std::string> text_if_any(const fs::path& path) {
-  std::error_code absent;
-  if (!fs::is_regular_file(path, absent)) return std::nullopt;
-  return read_file(path, kMostCachedTextBytes);
-}
-
 void write_with_folders(const fs::path& path, std::string_view text) {
   make_folders(path.parent_path());
   replace_file(path, text);
@@ -39,7 +33,7 @@ void write_with_folders(const fs::path& path, std::string_view text) {
 
 // What huggingface_hub notes of a commit when it downloads several of its files.
 std::optional<HubListing> listing_in_tree(const fs::path& file, const std::string& commit) {
-  const auto tree = nlohmann::json::parse(text_if_any(file).value_or(""), nullptr, false);
+  const auto tree = nlohmann::json::parse(read_file_if_any(file, kMostCachedTextBytes).value_or(""), nullptr, false);
   if (!tree.contains("format_version") || tree["format_version"] != 1 || !tree.contains("files")) {
     return std::nullopt;
   }
@@ -71,7 +65,7 @@ void RepoCache::link(const std::string& commit, const HubFile& file) const {
 
 std::optional<std::string> RepoCache::commit_of(const std::string& revision) const {
   if (is_commit(revision)) return revision;
-  std::optional<std::string> commit = text_if_any(root_ / "refs" / revision);
+  std::optional<std::string> commit = read_file_if_any(root_ / "refs" / revision, kMostCachedTextBytes);
   if (commit) commit->erase(commit->find_last_not_of("\r\n") + 1);
   return commit && is_commit(*commit) ? commit : std::nullopt;
 }
@@ -83,7 +77,7 @@ std::optional<fs::file_time_type> RepoCache::time_of(const std::string& revision
 }
 
 std::optional<HubListing> RepoCache::listing(const std::string& commit) const {
-  const auto text = text_if_any(root_ / "listings" / commit);
+  const auto text = read_file_if_any(root_ / "listings" / commit, kMostCachedTextBytes);
   if (!text) return listing_in_tree(root_ / "trees" / (commit + ".json"), commit);
   HubListing found{commit};
   std::istringstream lines(*text);

@@ -5,6 +5,8 @@
 
 #include "hub/download.h"
 #include "hub/environment.h"
+#include "core/output.h"
+#include "core/file.h"
 
 namespace lockstep {
 
@@ -26,12 +28,12 @@ Snapshot::Snapshot(const HubName& name) : name_(name), cache_(name) {
           "offline, copy that folder from one that has it",
           error.what(), name_.text(), hub_cache_folder().string());
     }
-    say_of_download(fmt::format("cannot reach the hub ({}); using the cached {}@{}", error.what(),
+    tell_user(fmt::format("cannot reach the hub ({}); using the cached {}@{}", error.what(),
                                 name_.repo, commit()));
   } catch (const Hidden& error) {
     // A job often lacks the token with which its files were downloaded.
     if (!use_cache()) throw;
-    say_of_download(fmt::format("{}; using the cached {}@{}", error.what(), name_.repo, commit()));
+    tell_user(fmt::format("{}; using the cached {}@{}", error.what(), name_.repo, commit()));
   }
 }
 
@@ -71,8 +73,7 @@ bool Snapshot::has(const std::string& file) const {
 }
 
 bool Snapshot::is_cached(const std::string& file) const {
-  std::error_code absent;
-  return fs::exists(folder() / file, absent);
+  return path_exists(folder() / file);
 }
 
 void Snapshot::fetch_if_possible(const std::string& file) {
@@ -80,7 +81,7 @@ void Snapshot::fetch_if_possible(const std::string& file) {
   try {
     fetch(file);
   } catch (const Error& error) {
-    say_of_download(fmt::format("going on without {}: {}", file, error.what()));
+    tell_user(fmt::format("going on without {}: {}", file, error.what()));
     only_cache_ = true;
   }
 }

@@ -10,6 +10,7 @@
 #include "inference/generate_text.h"
 #include "launch/config/inference_config.h"
 #include "launch/flag_values.h"
+#include "core/utf8.h"
 
 namespace lockstep {
 namespace {
@@ -18,10 +19,8 @@ constexpr int64_t kMostGenerated = int64_t{1} << 20;
 constexpr int64_t kLargestBatch = 4096;
 
 std::string well_formed(const std::string& text, std::string_view flag) {
-  for (size_t at = 0, length = 0; at < text.size(); at += length) {
-    length = utf8_length(std::string_view(text).substr(at));
-    if (length == 0) refuse("{} is not UTF-8, at byte {}", flag, at + 1);
-  }
+  const size_t valid = valid_utf8_prefix(text);
+  if (valid < text.size()) refuse("{} is not UTF-8, at byte {}", flag, valid + 1);
   return text;
 }
 

@@ -8,7 +8,7 @@
 #include "core/error.h"
 #include "core/file.h"
 #include "data/formats/data_file.h"
-#include "data/tokenizer/tokenizer_files.h"
+#include "data/tokenizer/read_tokenizer.h"
 #include "hub/datasets.h"
 #include "hub/models.h"
 #include "launch/starter_config.h"
@@ -19,12 +19,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr int64_t kLongestStarterRow = 1024;
-
-// Also a link that leads nowhere.
-bool is_taken(const fs::path& path) {
-  std::error_code absent;
-  return fs::exists(fs::symlink_status(path, absent));
-}
 
 // Absolute, and read as a config's paths are.
 fs::path typed_path(const std::string& argument, const std::string& typed) {
@@ -51,7 +45,7 @@ struct NamedFolder {
 NamedFolder model_or_tokenizer(const fs::path& file, const std::string& flag,
                                const std::string& typed) {
   const fs::path path = typed_path(flag, typed);
-  if (!is_taken(path) && parse_hub_name(typed)) return {locate_model(typed), typed};
+  if (!entry_exists(path) && parse_hub_name(typed)) return {locate_model(typed), typed};
   return {path, as_named_in(file, flag, typed)};
 }
 
@@ -80,7 +74,7 @@ fs::path file_to_write(const std::string& typed, bool force) {
   }
   std::error_code absent;
   if (fs::is_directory(file, absent)) refuse("{} is a folder; name the config to write", typed);
-  if (is_taken(file) && !force) {
+  if (entry_exists(file) && !force) {
     refuse("{} exists; name another FILE, or replace it with --force", typed);
   }
   return file;
@@ -122,7 +116,7 @@ Starter checked_starter(const Invocation& call, const fs::path& file) {
 // Beside the config. Records that are there already may be the user's by now, so they stay.
 void add_sample_records(Starter& starter, const fs::path& file, const Notify& notify) {
   const fs::path sample = file.parent_path() / (file.stem().string() + "-sample.jsonl");
-  const bool is_new = !is_taken(sample);
+  const bool is_new = !entry_exists(sample);
   if (is_new) replace_file(sample, starter_records(starter));
   starter.train = {sample.filename()};
   notify(fmt::format("with no --data it trains on {}, {}; name your own files in data.train",

@@ -16,6 +16,7 @@
 #include "parallel/comm/launcher_variables.h"
 #include "parallel/comm/mpirun.h"
 #include "train/loop/stop_request.h"
+#include "core/output.h"
 
 namespace lockstep {
 namespace {

@@ -28,6 +28,7 @@
 #include "launch/tokenize_command.h"
 #include "launch/train_command.h"
 #include "parallel/comm/launcher_link.h"
+#include "core/output.h"
 
 namespace lockstep {
 namespace {
@@ -79,10 +80,6 @@ void abort_with(World& world, const Cause& cause) {
   world.abort(static_cast<int>(cause.status), cause.message);
   // Compilers do not trust [[noreturn]] on a virtual function.
   __builtin_unreachable();
-}
-
-void tell_user(std::string_view line) {
-  static_cast<void>(std::fputs((printable(line) + '\n').c_str(), stderr));
 }
 
 void occupy_closed_streams() {

@@ -23,9 +23,6 @@ struct Cause {
 Cause cause_of(const std::exception& error);
 [[noreturn]] void abort_with(World& world, const Cause& cause);
 
-// A line on standard error. A remark that cannot be shown does not fail the command.
-void tell_user(std::string_view line);
-
 // Else a file or socket would take a closed stream's number, and receive the messages.
 void occupy_closed_streams();
 

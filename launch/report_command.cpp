@@ -61,7 +61,7 @@ void check_report_file(const std::filesystem::path& path) {
   std::error_code absent;
   if (path.empty() || std::filesystem::is_directory(path, absent))
     refuse("--out must name a file, not \"{}\"", path.string());
-  if (!std::filesystem::exists(path, absent)) return;
+  if (!path_exists(path)) return;
   if (std::filesystem::is_regular_file(path, absent)) {
     std::array<char, 256> start{};
     const int64_t count = File::open(path).read(std::as_writable_bytes(std::span(start)));

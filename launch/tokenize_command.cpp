@@ -5,6 +5,7 @@
 #include "data/tokenizer/tokenize_file.h"
 #include "hub/models.h"
 #include "launch/flag_values.h"
+#include "data/tokenizer/read_tokenizer.h"
 
 namespace lockstep {
 namespace {

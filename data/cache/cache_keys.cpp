@@ -10,7 +10,7 @@
 
 #include "core/error.h"
 #include "data/chat/chat_template.h"
-#include "data/tokenizer/tokenizer_files.h"
+#include "data/tokenizer/read_tokenizer.h"
 
 namespace lockstep {
 namespace {

@@ -17,6 +17,7 @@
 #include "data/cache/cache_files.h"
 #include "data/cache/eviction.h"
 #include "data/cache/spool.h"
+#include "core/file.h"
 
 namespace lockstep {
 namespace {
@@ -80,8 +81,7 @@ std::optional<File> open_and_hold(const fs::path& store) {
   for (int i = 0; i < kTries && try_lock(*file, LockKind::shared) == LockResult::busy; ++i) {
     std::this_thread::sleep_for(std::chrono::milliseconds(20));
   }
-  std::error_code absent;
-  if (!fs::exists(store, absent)) return std::nullopt;
+  if (!path_exists(store)) return std::nullopt;
   return file;
 }
 
@@ -92,8 +92,7 @@ bool is_own(const fs::path& path) {
 }
 
 bool has_source_note(const fs::path& store) {
-  std::error_code absent;
-  return fs::exists(source_note_of(store), absent);
+  return path_exists(source_note_of(store));
 }
 
 }  // namespace

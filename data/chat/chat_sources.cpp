@@ -12,6 +12,7 @@
 #include "data/chat/chat_kinds.h"
 #include "data/chat/chat_program.h"
 #include "data/tokenizer/tokenizer_config.h"
+#include "data/tokenizer/read_tokenizer.h"
 
 namespace lockstep {
 namespace {

@@ -8,7 +8,7 @@
 #include "core/text.h"
 #include "data/chat/chat_values.h"
 #include "data/chat/jinja_printing.h"
-#include "data/tokenizer/unicode.h"
+#include "core/utf8.h"
 
 namespace lockstep {
 namespace {

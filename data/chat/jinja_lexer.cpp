@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "core/error.h"
-#include "data/tokenizer/unicode.h"
+#include "core/utf8.h"
 
 namespace lockstep::jinja {
 namespace {

@@ -5,10 +5,10 @@
 #include <array>
 
 #include "core/error.h"
-#include "core/text.h"
 #include "data/chat/jinja_builtins.h"
 #include "data/chat/jinja_printing.h"
 #include "data/tokenizer/unicode.h"
+#include "core/utf8.h"
 
 namespace lockstep::jinja {
 namespace {

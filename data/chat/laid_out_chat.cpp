@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "data/chat/jinja_renderer.h"
-#include "data/tokenizer/unicode.h"
+#include "core/utf8.h"
 
 namespace lockstep {
 

@@ -8,7 +8,7 @@
 
 #include "core/random.h"
 #include "data/cleaning/measures.h"
-#include "data/tokenizer/unicode.h"
+#include "core/utf8.h"
 
 namespace lockstep {
 namespace {

@@ -10,7 +10,7 @@
 
 #include "core/error.h"
 #include "core/random.h"
-#include "data/tokenizer/unicode.h"
+#include "core/utf8.h"
 
 namespace lockstep {
 namespace {

@@ -14,6 +14,7 @@
 #include "data/formats/text_documents.h"
 #include "data/formats/unpacked_file.h"
 #include "data/records/json_record.h"
+#include "core/file.h"
 
 namespace lockstep {
 namespace {
@@ -30,11 +31,6 @@ bool has_extension(const fs::path& file, std::initializer_list<std::string_view>
 
 fs::path with_extension(fs::path file, const char* extension) {
   return file.replace_extension(extension);
-}
-
-bool is_present(const fs::path& path) {
-  std::error_code absent;
-  return fs::exists(path, absent);
 }
 
 DataFile data_file_at(const fs::path& path) {
@@ -59,7 +55,7 @@ DataFile data_file_at(const fs::path& path) {
   if (is_arrow) return {path, FileFormat::arrow};
   if (has_extension(path, {".parquet"})) return {path, FileFormat::parquet};
   if (has_extension(path, {".idx"})) return {with_extension(path, ".bin"), FileFormat::megatron};
-  return {path, is_present(with_extension(path, ".idx")) ? FileFormat::megatron : FileFormat::llmc};
+  return {path, path_exists(with_extension(path, ".idx")) ? FileFormat::megatron : FileFormat::llmc};
 }
 
 // As lockstep-parquet names it; empty if the file is no table. Its first bytes win over its name.
@@ -136,7 +132,7 @@ std::vector<fs::path> DataFile::paths() const {
 }
 
 SourceFiles list_source(const std::string& pattern, bool for_validation) {
-  const bool is_prefix = !is_present(pattern) && is_present(pattern + ".idx");
+  const bool is_prefix = !path_exists(pattern) && path_exists(pattern + ".idx");
   SourceFiles source{pattern};
   std::set<fs::path> seen;
   const std::vector<fs::path> paths = is_saved_dataset(pattern)

@@ -12,6 +12,7 @@
 #include "core/lfs_pointer.h"
 #include "core/text.h"
 #include "core/text_file.h"
+#include "core/file.h"
 
 namespace lockstep {
 namespace {
@@ -22,8 +23,7 @@ constexpr const char* kDatasetState = "state.json";
 constexpr const char* kDatasetSplits = "dataset_dict.json";
 
 bool folder_has(const fs::path& folder, const char* name) {
-  std::error_code absent;
-  return fs::exists(folder / name, absent);
+  return path_exists(folder / name);
 }
 
 // The strings of the list `key`, or of its objects' "filename". Each names an entry of the folder.

@@ -21,6 +21,7 @@
 #include "core/progress.h"
 #include "core/text_file.h"
 #include "data/formats/json_scanner.h"
+#include "core/file.h"
 
 namespace lockstep {
 namespace {
@@ -39,7 +40,7 @@ fs::path find_parquet_program() {
   for (std::string folder; std::getline(listed, folder, ':');) folders.emplace_back(folder);
   for (const fs::path& folder : folders) {
     fs::path program = folder / "lockstep-parquet";
-    if (program.is_absolute() && fs::exists(program, absent)) return program;
+    if (program.is_absolute() && path_exists(program)) return program;
   }
   return {};
 }

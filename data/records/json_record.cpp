@@ -13,7 +13,7 @@
 #include "data/records/json_replies.h"
 #include "data/records/json_tokens.h"
 #include "data/records/learn_marks.h"
-#include "data/tokenizer/unicode.h"
+#include "core/utf8.h"
 
 namespace lockstep {
 namespace {

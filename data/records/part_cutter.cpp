@@ -5,7 +5,7 @@
 #include <span>
 #include <string_view>
 
-#include "data/tokenizer/unicode.h"
+#include "core/utf8.h"
 
 namespace lockstep {
 namespace {

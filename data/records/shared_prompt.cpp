@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cctype>
 
-#include "data/tokenizer/unicode.h"
+#include "core/utf8.h"
 
 namespace lockstep {
 

@@ -9,7 +9,7 @@
 #include "data/cache/token_store.h"
 #include "data/formats/text_documents.h"
 #include "data/tally.h"
-#include "data/tokenizer/unicode.h"
+#include "core/utf8.h"
 
 namespace lockstep {
 

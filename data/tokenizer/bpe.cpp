@@ -9,6 +9,7 @@
 #include "core/integers.h"
 #include "core/text.h"
 #include "data/tokenizer/unicode.h"
+#include "core/utf8.h"
 
 namespace lockstep {
 namespace {

@@ -6,6 +6,7 @@
 #include "core/error.h"
 #include "core/integers.h"
 #include "data/tokenizer/unicode.h"
+#include "core/utf8.h"
 
 namespace lockstep {
 namespace {

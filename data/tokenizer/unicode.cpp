@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "core/error.h"
-#include "core/text.h"
 #include "data/tokenizer/unicode_versions.h"
+#include "core/utf8.h"
 
 namespace lockstep {
 namespace {
@@ -71,47 +71,6 @@ void append_composition(std::vector<int32_t>& codes, NormalForm form, std::strin
 }
 
 }  // namespace
-
-bool is_utf8(std::string_view text) {
-  for (size_t at = 0; at < text.size();) {
-    const size_t length = (text[at] & 0x80) == 0 ? 1 : utf8_length(text.substr(at));
-    if (length == 0) return false;
-    at += length;
-  }
-  return true;
-}
-
-std::string_view first_character(std::string_view text) {
-  return text.empty() ? text : text.substr(0, character_length(text[0]));
-}
-
-std::string_view last_character(std::string_view text) {
-  return text.empty() ? text : text.substr(start_of_character(text, text.size() - 1));
-}
-
-char32_t code_of(std::string_view character) {
-  const auto lead = static_cast<uint8_t>(character[0]);
-  if (character.size() == 1) return lead;
-  char32_t code = lead & (0x7FU >> character.size());
-  for (const char byte : character.substr(1)) code = code << 6 | (byte & 0x3FU);
-  return code;
-}
-
-size_t start_of_character(std::string_view text, size_t at) {
-  while (at > 0 && continues_character(text[at])) --at;
-  return at;
-}
-
-void append_character(char32_t code, std::string& text) {
-  std::array<utf8proc_uint8_t, 4> bytes{};
-  const auto length = utf8proc_encode_char(static_cast<int32_t>(code), bytes.data());
-  text.append(reinterpret_cast<const char*>(bytes.data()), length);
-}
-
-std::string shortened(std::string_view text, size_t most_bytes) {
-  if (text.size() <= most_bytes) return std::string(text);
-  return std::string(text.substr(0, start_of_character(text, most_bytes))) + "...";
-}
 
 bool is_white_space(char32_t code) {
   if ((code >= '\t' && code <= '\r') || code == 0x85) return true;

@@ -7,6 +7,7 @@
 #include "checkpoint/catalog.h"
 #include "checkpoint/manifest.h"
 #include "data/chat/chat_sources.h"
+#include "core/file.h"
 
 namespace lockstep {
 namespace {
@@ -28,10 +29,9 @@ void resolve_chat_settings(Config& config, const std::optional<Settings>& begun)
   DataOptions& data = config.data;
   const std::filesystem::path kept =
       config.run.dir / "kept" / kTokenizerFolder / "chat_template.jinja";
-  std::error_code absent;
   if (begun && !is_chat_template_name(data.chat_template) &&
-      !std::filesystem::exists(data.chat_template, absent) &&
-      std::filesystem::exists(kept, absent)) {
+      !path_exists(data.chat_template) &&
+      path_exists(kept)) {
     data.chat_template = kept;
   }
 

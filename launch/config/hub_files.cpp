@@ -11,6 +11,7 @@
 #include "core/error.h"
 #include "hub/datasets.h"
 #include "hub/models.h"
+#include "core/file.h"
 
 namespace lockstep {
 namespace {
@@ -42,8 +43,7 @@ class HubLocator {
     if (given != nullptr && given->value.text.starts_with("https://")) {
       given->refuse_because("is a web address; a model on the hub is named as org/name");
     }
-    std::error_code absent;
-    if (!name || std::filesystem::exists(std::filesystem::symlink_status(path, absent))) {
+    if (!name || entry_exists(path)) {
       return std::nullopt;
     }
     // A folder that a run began with, and that is gone, is not somebody's model of the same name.

@@ -11,6 +11,7 @@
 #include "launch/config/resolve_tokens.h"
 #include "model/hub/model_config.h"
 #include "model/hub/model_folder.h"
+#include "core/file.h"
 
 namespace lockstep {
 namespace {
@@ -24,22 +25,17 @@ struct Inheritance {
   std::string tokenizer;
 };
 
-bool is_there(const fs::path& path) {
-  std::error_code absent;
-  return fs::exists(path, absent);
-}
-
 bool has_begun(const RunOptions& run) {
-  return is_there(run.dir / kRunConfig) || is_there(run.dir / "checkpoints");
+  return path_exists(run.dir / kRunConfig) || path_exists(run.dir / "checkpoints");
 }
 
 std::string tokenizer_of(const fs::path& model) {
   const std::optional<fs::path> origin = stored_model_origin(model);
   if (!origin) return "bytes";
-  if (!is_there(*origin)) return *origin / "tokenizer.json";
+  if (!path_exists(*origin)) return *origin / "tokenizer.json";
   // The older forms too, so that their model is never silently fed bytes.
   for (const char* name : {"tokenizer.json", "tokenizer.model", "vocab.json"}) {
-    if (is_there(*origin / name)) return *origin / name;
+    if (path_exists(*origin / name)) return *origin / name;
   }
   return "bytes";
 }
@@ -58,7 +54,7 @@ std::optional<Inheritance> find_inheritance(const Config& config, const UserSett
   }
   // A run outlives the model that it started from, and knows what it took over.
   const fs::path record = config.run.dir / kRunConfig;
-  if (!is_there(record)) return std::nullopt;
+  if (!path_exists(record)) return std::nullopt;
   const Config earlier = UserSettings(record, {}).to_config();
   return Inheritance{record, earlier.model.shape, earlier.data.tokenizer};
 }
@@ -71,7 +67,7 @@ void resolve_tokenizer(Config& config, const std::optional<Inheritance>& inherit
   const bool inherited = inheritance && tokenizer == inheritance->tokenizer;
   if (const auto kept = kept_tokenizer_for(config.run.dir, tokenizer, inherited)) {
     tokenizer = *kept;
-  } else if (!automatic && tokenizer != "bytes" && !is_there(tokenizer) && !has_begun(config.run) &&
+  } else if (!automatic && tokenizer != "bytes" && !path_exists(tokenizer) && !has_begun(config.run) &&
              !config.run.fork_from) {
     settings.refuse_key(
         "data.tokenizer",

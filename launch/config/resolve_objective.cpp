@@ -6,6 +6,7 @@
 #include "checkpoint/stored_model.h"
 #include "core/error.h"
 #include "data/tokenizer.h"
+#include "core/file.h"
 
 namespace lockstep {
 namespace {
@@ -76,9 +77,8 @@ void resolve_objective(Config& config, const UserSettings& settings) {
     settings.refuse_key("distill.teacher", "must name a model, since train.objective is distill");
   }
   // Only training needs the teacher, so a run that has lost it can still be looked into.
-  std::error_code absent;
-  if (!std::filesystem::exists(*distill.teacher, absent) &&
-      std::filesystem::exists(config.run.dir / kRunConfig, absent)) {
+  if (!path_exists(*distill.teacher) &&
+      path_exists(config.run.dir / kRunConfig)) {
     return;
   }
   try {

@@ -11,6 +11,7 @@
 #include "model/hub/model_folder.h"
 #include "model/lora.h"
 #include "model/token_tables.h"
+#include "core/file.h"
 
 namespace lockstep {
 namespace {
@@ -19,9 +20,8 @@ namespace fs = std::filesystem;
 using MaybeValues = std::optional<StoredValues>;
 
 File open_adapter_weights(const fs::path& folder) {
-  std::error_code absent;
-  if (!fs::exists(folder / kAdapterWeightsFile, absent) &&
-      fs::exists(folder / "adapter_model.bin", absent)) {
+  if (!path_exists(folder / kAdapterWeightsFile) &&
+      path_exists(folder / "adapter_model.bin")) {
     refuse(
         "{} has its weights only as a PyTorch pickle (adapter_model.bin); load the adapter in PEFT "
         "and write it again with save_pretrained, which gives safetensors",

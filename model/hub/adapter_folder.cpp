@@ -16,6 +16,7 @@
 #include "model/hub/shape_fields.h"
 #include "model/merged_weights.h"
 #include "model/token_tables.h"
+#include "core/file.h"
 
 namespace lockstep {
 namespace {
@@ -122,8 +123,7 @@ class AdaptedWeights final : public WeightSource {
 }  // namespace
 
 bool is_adapter_folder(const fs::path& folder) {
-  std::error_code absent;
-  return fs::exists(fs::symlink_status(folder / kAdapterConfig, absent));
+  return entry_exists(folder / kAdapterConfig);
 }
 
 ModelShape adapted_shape(const fs::path& folder, const ModelShape& base_shape) {

@@ -26,14 +26,9 @@ namespace fs = std::filesystem;
 constexpr const char* kGpt2Prefix = "transformer.";
 
 // Also true of a link that leads nowhere, which then fails to open under its own name.
-bool is_present(const fs::path& path) {
-  std::error_code absent;
-  return fs::exists(fs::symlink_status(path, absent));
-}
-
 [[noreturn]] void refuse_without_weights(const fs::path& folder) {
   for (const char* pickle : {"pytorch_model.bin", "pytorch_model.bin.index.json"}) {
-    if (!is_present(folder / pickle)) continue;
+    if (!entry_exists(folder / pickle)) continue;
     refuse(
         "{} has its weights only as PyTorch pickles ({}); load the model in transformers and "
         "write it again with save_pretrained, which gives safetensors",
@@ -48,9 +43,9 @@ class FolderWeights final : public WeightSource {
   explicit FolderWeights(fs::path folder) : folder_(std::move(folder)) {
     const ModelShape shape = read_model_shape(folder_);
     gpt2_layout_ = family_of(shape).gpt2_layout;
-    if (is_present(folder_ / kSingleWeightsFile)) {
+    if (entry_exists(folder_ / kSingleWeightsFile)) {
       add_file(kSingleWeightsFile);
-    } else if (is_present(folder_ / kWeightsIndex)) {
+    } else if (entry_exists(folder_ / kWeightsIndex)) {
       add_shards(read_weights_index(folder_ / kWeightsIndex));
     } else {
       refuse_without_weights(folder_);
@@ -185,10 +180,10 @@ class FolderWeights final : public WeightSource {
 
 }  // namespace
 
-bool is_model_folder(const fs::path& folder) { return is_present(folder / kConfigJson); }
+bool is_model_folder(const fs::path& folder) { return entry_exists(folder / kConfigJson); }
 
 bool has_model_weights(const fs::path& folder) {
-  return is_present(folder / kSingleWeightsFile) || is_present(folder / kWeightsIndex);
+  return entry_exists(folder / kSingleWeightsFile) || entry_exists(folder / kWeightsIndex);
 }
 
 ModelShape read_model_shape(const fs::path& folder) {

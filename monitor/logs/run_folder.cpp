@@ -45,7 +45,7 @@ std::optional<int64_t> integer_field(std::string_view text, const char* name) {
 }
 
 std::string contents_if_any(const fs::path& path) {
-  return fs::exists(path) ? read_file(path, kAnySize) : "";
+  return read_file_if_any(path, kAnySize).value_or("");
 }
 
 struct LogCut {

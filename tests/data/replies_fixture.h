@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "data/tokenizer/tokenizer_files.h"
+#include "data/tokenizer/read_tokenizer.h"
 #include "tests/data/reading_fixture.h"
 
 namespace lockstep::testing {

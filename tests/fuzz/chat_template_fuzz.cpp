@@ -2,6 +2,7 @@
 #include "data/chat/chat_template.h"
 #include "data/chat/jinja_parser.h"
 #include "tests/fuzz/fuzz_target.h"
+#include "data/tokenizer/read_tokenizer.h"
 
 namespace lockstep::testing {
 

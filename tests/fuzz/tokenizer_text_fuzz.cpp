@@ -2,6 +2,7 @@
 #include "data/chat/chat_template.h"
 #include "tests/fuzz/fuzz_target.h"
 #include "tests/tokenizer/made_chats.h"
+#include "core/utf8.h"
 
 namespace lockstep::testing {
 namespace {

@@ -1,6 +1,7 @@
 #include "launch/command_line.h"
 #include "launch/program.h"
 #include "tests/launch/config_fixture.h"
+#include "core/output.h"
 
 namespace lockstep::testing {
 namespace {

@@ -2,6 +2,7 @@
 
 #include "tests/support/scratch_folder.h"
 #include "tests/tokenizer/made_chats.h"
+#include "data/tokenizer/read_tokenizer.h"
 
 namespace lockstep::testing {
 namespace {

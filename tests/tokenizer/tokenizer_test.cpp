@@ -3,6 +3,8 @@
 #include "data/tokenizer/tokenize_file.h"
 #include "tests/support/scratch_folder.h"
 #include "tests/tokenizer/made_tokenizers.h"
+#include "core/utf8.h"
+#include "data/tokenizer/read_tokenizer.h"
 
 namespace lockstep::testing {
 namespace {

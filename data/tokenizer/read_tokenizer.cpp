@@ -1,4 +1,4 @@
-#include "data/tokenizer/tokenizer_files.h"
+#include "data/tokenizer/read_tokenizer.h"
 
 #include <xxhash.h>
 
