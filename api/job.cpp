@@ -11,6 +11,7 @@
 #include "core/clock.h"
 #include "core/error.h"
 #include "core/file.h"
+#include "core/output.h"
 #include "launch/eval_command.h"
 #include "launch/generate_command.h"
 #include "launch/versions/versions.h"
@@ -18,7 +19,6 @@
 #include "parallel/comm/slurm.h"
 #include "plan/launch_planner.h"
 #include "train/loop/train.h"
-#include "core/output.h"
 
 namespace lockstep {
 namespace {

@@ -13,7 +13,7 @@
 
 #include "checkpoint/run_state.h"
 #include "core/error.h"
-#include "data/left_out.h"
+#include "data/skipped_rows.h"
 #include "model/options.h"
 
 // What a checkpoint says about itself, and its text. docs/checkpoints.md describes the format.

@@ -111,7 +111,7 @@ void compare_data(const RunIdentity& stored, const RunIdentity& now, const DataO
 // The numbers of all later rows depend on those that were left out before.
 void compare_left_out(const RunIdentity& stored, const Config& config, int64_t steps_done,
                       std::vector<std::string>& differences) {
-  const LeftOut before(left_out_setting(stored.settings));
+  const SkippedRows before(left_out_setting(stored.settings));
   const int64_t used = steps_done * config.train.global_batch;
   const int64_t drawn = config.train.epochs ? used : before.drawn_for(used);
   const auto past_part = [&](RowRanges ranges) {
@@ -119,7 +119,8 @@ void compare_left_out(const RunIdentity& stored, const Config& config, int64_t s
     for (RowRange& range : ranges) range.last = std::min(range.last, drawn - 1);
     return ranges;
   };
-  if (past_part(before.ranges()) == past_part(LeftOut(config.data.leave_out_rows).ranges())) return;
+  if (past_part(before.ranges()) == past_part(SkippedRows(config.data.leave_out_rows).ranges()))
+    return;
   differences.push_back(
       fmt::format("data.leave_out_rows changes rows before number {}, which its checkpoint of step "
                   "{} is past",

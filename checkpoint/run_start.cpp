@@ -7,10 +7,10 @@
 #include "checkpoint/launches.h"
 #include "checkpoint/same_input.h"
 #include "checkpoint/stored_model.h"
+#include "core/file.h"
 #include "model/lora_start.h"
 #include "model/token_tables.h"
 #include "parallel/comm/agreement.h"
-#include "core/file.h"
 
 namespace lockstep {
 namespace {

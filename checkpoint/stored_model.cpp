@@ -7,6 +7,7 @@
 #include "checkpoint/kept_files.h"
 #include "checkpoint/newest_good.h"
 #include "checkpoint/weights_hash.h"
+#include "core/file.h"
 #include "hub/models.h"
 #include "model/hub/adapter_config.h"
 #include "model/hub/adapter_folder.h"
@@ -14,7 +15,6 @@
 #include "model/merged_weights.h"
 #include "model/token_tables.h"
 #include "monitor/logs/run_files.h"
-#include "core/file.h"
 
 namespace lockstep {
 namespace {

@@ -21,7 +21,7 @@ namespace fs = std::filesystem;
 std::string system_reason() { return std::generic_category().message(errno); }
 
 template <typename Call>
-ssize_t despite_signals(const Call& call) {
+ssize_t retry_on_eintr(const Call& call) {
   ssize_t result = 0;
   do {
     result = call();
@@ -78,7 +78,7 @@ int64_t File::read(std::span<std::byte> buffer) {
   std::span<std::byte> rest = buffer;
   while (!rest.empty()) {
     const auto count =
-        despite_signals([&] { return ::read(descriptor_, rest.data(), rest.size()); });
+        retry_on_eintr([&] { return ::read(descriptor_, rest.data(), rest.size()); });
     if (count < 0) fail_to("read");
     if (count == 0) break;
     rest = rest.subspan(count);
@@ -89,7 +89,7 @@ int64_t File::read(std::span<std::byte> buffer) {
 void File::read_exactly(int64_t offset, std::span<std::byte> buffer) const {
   while (!buffer.empty()) {
     const auto count =
-        despite_signals([&] { return ::pread(descriptor_, buffer.data(), buffer.size(), offset); });
+        retry_on_eintr([&] { return ::pread(descriptor_, buffer.data(), buffer.size(), offset); });
     if (count < 0) fail_to("read");
     if (count == 0) refuse("{} is cut short: it ends before byte {}", path_.string(), offset + 1);
     buffer = buffer.subspan(count);
@@ -100,7 +100,7 @@ void File::read_exactly(int64_t offset, std::span<std::byte> buffer) const {
 void File::write(std::span<const std::byte> bytes) {
   while (!bytes.empty()) {
     const auto count =
-        despite_signals([&] { return ::write(descriptor_, bytes.data(), bytes.size()); });
+        retry_on_eintr([&] { return ::write(descriptor_, bytes.data(), bytes.size()); });
     if (count < 0) fail_to("write");
     bytes = bytes.subspan(count);
   }
@@ -111,7 +111,7 @@ void File::seek(int64_t offset) {
 }
 
 void File::resize(int64_t bytes) {
-  if (despite_signals([&] { return ::ftruncate(descriptor_, bytes); }) != 0) fail_to("write");
+  if (retry_on_eintr([&] { return ::ftruncate(descriptor_, bytes); }) != 0) fail_to("write");
 }
 
 void File::sync() const {

@@ -78,7 +78,7 @@ struct DataLoader::State {
   Corpus training;
   ValidationLoader validation;
   Place now;  // after the last step handed out
-  LeftOut left_out;
+  SkippedRows left_out;
   std::once_flag tokenizer_read;  // for the first excerpt: a cached start has not parsed it
   std::optional<Tokenizer> tokenizer;
   std::optional<Prefetcher<Prepared>> prefetcher;
@@ -122,7 +122,7 @@ void DataLoader::leave_out(const RowRanges& rows) {
   state_->prefetcher.reset();
   RowRanges all = state_->left_out.ranges();
   all.insert(all.end(), rows.begin(), rows.end());
-  state_->left_out = LeftOut(std::move(all));
+  state_->left_out = SkippedRows(std::move(all));
 }
 
 void DataLoader::set_epochs(std::optional<double> epochs) {

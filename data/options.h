@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "core/defaults_version.h"
-#include "data/left_out.h"
+#include "data/skipped_rows.h"
 
 namespace lockstep {
 

@@ -12,9 +12,9 @@
 #include "data/cache/store_writer.h"
 #include "data/cache/token_cache.h"
 #include "data/cleaning/cleaner.h"
+#include "data/document_counter.h"
 #include "data/progress_lines.h"
 #include "data/records/read_source.h"
-#include "data/tally.h"
 
 namespace lockstep {
 namespace {
@@ -27,7 +27,7 @@ struct CacheEntry {
   Portion portion = Portion::all;
   int64_t validation_files = 0;  // that its pattern matches too
   std::string content;
-  std::map<Dependence, std::string> keys;  // under any of which its store may lie
+  std::map<CacheKeyScope, std::string> keys;  // under any of which its store may lie
   std::shared_ptr<const TokenStore> store;
 };
 
@@ -122,12 +122,12 @@ class Preparation {
   // Where one source decides what is dropped from another, all of it is taken to count.
   void find_keys() {
     const bool is_first = options().defaults_version == 1;
-    const Dependence most = options().on_bad_record == OnBadRecord::skip
-                                ? Dependence::skipping
-                                : Dependence::chat_template;
+    const CacheKeyScope most = options().on_bad_record == OnBadRecord::skip
+                                   ? CacheKeyScope::skipping
+                                   : CacheKeyScope::chat_template;
     const bool interact = drops_duplicates_ || !validation_.empty();
     const ReadingKeys reading(options(), maker_.vocab_size());
-    const auto reading_key = [&](const CacheEntry& entry, Dependence dependence) {
+    const auto reading_key = [&](const CacheEntry& entry, CacheKeyScope dependence) {
       return reading.of(entry.source, entry.fields, entry.portion, dependence);
     };
     std::string shared = cleaner_ ? cleaning_key(cleaning_, options().defaults_version) : "";
@@ -136,8 +136,9 @@ class Preparation {
     }
     std::string earlier;
     for (CacheEntry& entry : entries_) {
-      for (const Dependence dependence : {Dependence::files, Dependence::tokenizer,
-                                          Dependence::chat_template, Dependence::skipping}) {
+      for (const CacheKeyScope dependence :
+           {CacheKeyScope::files, CacheKeyScope::tokenizer, CacheKeyScope::chat_template,
+            CacheKeyScope::skipping}) {
         if (dependence > most || (dependence < most && (interact || is_first))) continue;
         const std::string own = reading_key(entry, dependence);
         const std::string start = earlier.empty() ? own + shared : earlier + (is_first ? "" : own);
@@ -170,17 +171,18 @@ class Preparation {
     return std::ranges::count(entries_, nullptr, &CacheEntry::store) == 0;
   }
 
-  Dependence read_entry(const CacheEntry& entry, const DocumentUse& use, SourceNotes& notes) const {
+  CacheKeyScope read_entry(const CacheEntry& entry, const DocumentUse& use,
+                           SourceNotes& notes) const {
     DataOptions own = options();
     own.fields = entry.fields;
     const DocumentMaker maker(maker_, own, entry.portion);
     notes.is_held_out = entry.portion == Portion::held_out;
     read_source(entry.source, maker, use, notes);
     require_unchanged(entry);
-    return notes[Remark::broken_record].count > 0 ? Dependence::skipping
-           : maker.used_chat_template()           ? Dependence::chat_template
-           : maker.used_tokenizer()               ? Dependence::tokenizer
-                                                  : Dependence::files;
+    return notes[Notice::broken_record].count > 0 ? CacheKeyScope::skipping
+           : maker.used_chat_template()           ? CacheKeyScope::chat_template
+           : maker.used_tokenizer()               ? CacheKeyScope::tokenizer
+                                                  : CacheKeyScope::files;
   }
 
   void show_validation(Cleaner& cleaner) const {
@@ -214,7 +216,7 @@ class Preparation {
     StoreWriter writer(std::move(file), maker_.vocab_size());
     SourceKinds kinds;
     SourceNotes notes;
-    const Dependence dependence = read(
+    const CacheKeyScope dependence = read(
         index, lock, [&](const Document& document) { write_document(document, writer, kinds); },
         notes);
     CacheEntry& entry = entries_[index];
@@ -222,8 +224,8 @@ class Preparation {
                                  entry.keys.lower_bound(dependence)->second, entry.source);
   }
 
-  Dependence read(int64_t index, CacheLock& lock, const std::function<void(const Document&)>& keep,
-                  SourceNotes& notes) {
+  CacheKeyScope read(int64_t index, CacheLock& lock,
+                     const std::function<void(const Document&)>& keep, SourceNotes& notes) {
     const CacheEntry& entry = entries_[index];
     ProgressLines progress(entry.source, lock, notify_);
     DocumentUse use{.take = keep, .progress = [&](int64_t bytes) { progress.reach(bytes); }};
@@ -234,7 +236,7 @@ class Preparation {
         if (cleaner.admit(document, index, notes)) keep(document);
       };
     }
-    const Dependence dependence = read_entry(entry, use, notes);
+    const CacheKeyScope dependence = read_entry(entry, use, notes);
     progress.end();
     return dependence;
   }

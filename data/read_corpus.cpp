@@ -4,20 +4,20 @@
 #include <set>
 
 #include "core/error.h"
+#include "data/document_counter.h"
 #include "data/records/source_notes.h"
 #include "data/row_rules.h"
-#include "data/tally.h"
 
 namespace lockstep {
 namespace {
 
 // What one epoch does to the documents of a source.
 struct Census {
-  Tally truncated;
-  Tally dropped;
-  Tally idle_pairs;
-  Tally without_target;
-  Tally cut_from_prompt;
+  DocumentCounter truncated;
+  DocumentCounter dropped;
+  DocumentCounter idle_pairs;
+  DocumentCounter without_target;
+  DocumentCounter cut_from_prompt;
   int64_t tokens = 0;
   int64_t truncated_tokens = 0;
   int64_t dropped_tokens = 0;
@@ -77,7 +77,7 @@ void require_most_targets(Split split, const Census& census, const Source& sourc
                           int64_t seq_len) {
   const int64_t all = census.targets + census.lost_targets;
   if (10 * census.lost_targets <= all) return;
-  const Tally& first = census.dropped.count() > 0 ? census.dropped : census.truncated;
+  const DocumentCounter& first = census.dropped.count() > 0 ? census.dropped : census.truncated;
   refuse(
       "{}: data.seq_len {} is too short for {}{}, and {:.0f}% of the targets of {} would be lost. "
       "Set data.seq_len to {}, which holds them all{}; or set data.overlong to {}",

@@ -7,9 +7,9 @@
 
 #include "core/text.h"
 #include "core/text_file.h"
+#include "core/utf8.h"
 #include "data/assemble.h"
 #include "data/tokenizer/pipeline.h"
-#include "core/utf8.h"
 
 namespace lockstep {
 namespace {

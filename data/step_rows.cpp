@@ -5,7 +5,7 @@
 namespace lockstep {
 
 StepRows draw_step(RowStream& stream, int64_t global_batch, int64_t steps_done,
-                   const LeftOut& left_out) {
+                   const SkippedRows& left_out) {
   const bool replaces = !stream.rules().epochs;
   const int64_t used = steps_done * global_batch;
   StepRows step;

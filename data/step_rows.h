@@ -3,8 +3,8 @@
 #include <cstdint>
 #include <vector>
 
-#include "data/left_out.h"
 #include "data/order/row_stream.h"
+#include "data/skipped_rows.h"
 
 namespace lockstep {
 
@@ -21,6 +21,6 @@ struct StepRows {
 // those that are left out, except with counted epochs: that would change the run's length, and with
 // it the rate of steps that were already taken.
 StepRows draw_step(RowStream& stream, int64_t global_batch, int64_t steps_done,
-                   const LeftOut& left_out);
+                   const SkippedRows& left_out);
 
 }  // namespace lockstep

@@ -5,11 +5,11 @@
 
 #include "core/error.h"
 #include "core/text.h"
+#include "core/utf8.h"
 #include "data/tokenizer/config_flags.h"
 #include "data/tokenizer/pipeline.h"
-#include "data/tokenizer/tokenizer_config.h"
-#include "core/utf8.h"
 #include "data/tokenizer/read_tokenizer.h"
+#include "data/tokenizer/tokenizer_config.h"
 
 namespace lockstep {
 namespace {

@@ -26,7 +26,7 @@ std::vector<SourceFingerprint> ValidationLoader::fingerprints() const {
 void ValidationLoader::for_each_batch(size_t source, const UseBatch& use) const {
   RowStream stream = starts_.at(source);
   for (int64_t done = 0;; ++done) {
-    const StepRows rows = draw_step(stream, global_batch_, done, LeftOut());
+    const StepRows rows = draw_step(stream, global_batch_, done, SkippedRows());
     if (rows.rows.empty()) return;
     StepBatch batch = assemble(sources_[source], rows, layout_);
     for (StepDocument& document : batch.documents) document.source = static_cast<int64_t>(source);

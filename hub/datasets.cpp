@@ -8,9 +8,9 @@
 #include <vector>
 
 #include "core/error.h"
+#include "core/output.h"
 #include "hub/download.h"
 #include "hub/snapshot.h"
-#include "core/output.h"
 
 namespace lockstep {
 namespace {
@@ -108,7 +108,7 @@ HubSource fetch_source(HubSource source) {
   }
   if (!snapshot.lists_all_files() && !snapshot.has(source.pattern)) {
     tell_user(fmt::format("{}: the hub is offline, so this stands for the {} cached file(s)",
-                                source.text(), files.size()));
+                          source.text(), files.size()));
   }
   for (const std::string& file : files) snapshot.fetch(file);
   source.name.revision = snapshot.commit();

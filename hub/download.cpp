@@ -11,9 +11,9 @@
 
 #include "core/clock.h"
 #include "core/file.h"
+#include "core/output.h"
 #include "core/progress.h"
 #include "core/text.h"
-#include "core/output.h"
 
 namespace lockstep {
 namespace {
@@ -69,7 +69,7 @@ class Download {
             format_bytes(free));
     if (file_.size > kQuietBytes) {
       tell_user(fmt::format("downloading {} ({}){}", title_, format_bytes(file_.size),
-                                  have_ > 0 ? ", going on after " + format_bytes(have_) : ""));
+                            have_ > 0 ? ", going on after " + format_bytes(have_) : ""));
     }
     // The second try starts from nothing, since the damage may be in what an earlier one left.
     for (int tries = 0; tries < 2; ++tries) {
@@ -129,8 +129,8 @@ class Download {
     const double rate = static_cast<double>(std::exchange(since_line_, 0)) / seconds;
     last_line_ = Clock::now();
     tell_user(fmt::format("downloading {}: {}% at {}/s, {:.0f} s left", title_,
-                                100 * have_ / file_.size, format_bytes(static_cast<int64_t>(rate)),
-                                static_cast<double>(file_.size - have_) / rate));
+                          100 * have_ / file_.size, format_bytes(static_cast<int64_t>(rate)),
+                          static_cast<double>(file_.size - have_) / rate));
   }
 
   HubApi& api_;

@@ -103,13 +103,13 @@ void HubApi::refuse_as(const HttpResponse& response, const std::string& file) co
   // The hub answers alike for what is missing and for what is private.
   if (file.empty() &&
       (response.status == 404 || response.status == 401 || code == "RepoNotFound")) {
-    throw Hidden(fmt::format(
+    throw RepoNotVisible(fmt::format(
         "{} was not found: {} has no such {}, or it is private and {}",
         name_.revision == "main" ? name_.repo : name_.text(), hub, is_model ? "model" : "dataset",
         client_.has_token() ? "the token is invalid or has no access to it" : "needs HF_TOKEN"));
   }
   if (denied) {
-    throw Hidden(fmt::format(
+    throw RepoNotVisible(fmt::format(
         "{} denies access to {} (HTTP status {}); {}", hub, name_.repo, response.status,
         client_.has_token() ? "check what the token may read" : "it may need HF_TOKEN"));
   }

@@ -10,7 +10,7 @@
 namespace lockstep {
 
 // The hub, or something on the way to it, does not show the repository to this user.
-class Hidden : public InputError {
+class RepoNotVisible : public InputError {
  public:
   using InputError::InputError;
 };

@@ -6,8 +6,8 @@
 #include <set>
 
 #include "core/error.h"
-#include "hub/snapshot.h"
 #include "core/file.h"
+#include "hub/snapshot.h"
 
 namespace lockstep {
 namespace {

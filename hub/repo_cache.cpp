@@ -33,7 +33,8 @@ void write_with_folders(const fs::path& path, std::string_view text) {
 
 // What huggingface_hub notes of a commit when it downloads several of its files.
 std::optional<HubListing> listing_in_tree(const fs::path& file, const std::string& commit) {
-  const auto tree = nlohmann::json::parse(read_file_if_any(file, kMostCachedTextBytes).value_or(""), nullptr, false);
+  const auto tree = nlohmann::json::parse(read_file_if_any(file, kMostCachedTextBytes).value_or(""),
+                                          nullptr, false);
   if (!tree.contains("format_version") || tree["format_version"] != 1 || !tree.contains("files")) {
     return std::nullopt;
   }
@@ -65,7 +66,8 @@ void RepoCache::link(const std::string& commit, const HubFile& file) const {
 
 std::optional<std::string> RepoCache::commit_of(const std::string& revision) const {
   if (is_commit(revision)) return revision;
-  std::optional<std::string> commit = read_file_if_any(root_ / "refs" / revision, kMostCachedTextBytes);
+  std::optional<std::string> commit =
+      read_file_if_any(root_ / "refs" / revision, kMostCachedTextBytes);
   if (commit) commit->erase(commit->find_last_not_of("\r\n") + 1);
   return commit && is_commit(*commit) ? commit : std::nullopt;
 }

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/file.h"
+#include "core/output.h"
 #include "hub/download.h"
 #include "hub/environment.h"
-#include "core/output.h"
-#include "core/file.h"
 
 namespace lockstep {
 
@@ -29,8 +29,8 @@ Snapshot::Snapshot(const HubName& name) : name_(name), cache_(name) {
           error.what(), name_.text(), hub_cache_folder().string());
     }
     tell_user(fmt::format("cannot reach the hub ({}); using the cached {}@{}", error.what(),
-                                name_.repo, commit()));
-  } catch (const Hidden& error) {
+                          name_.repo, commit()));
+  } catch (const RepoNotVisible& error) {
     // A job often lacks the token with which its files were downloaded.
     if (!use_cache()) throw;
     tell_user(fmt::format("{}; using the cached {}@{}", error.what(), name_.repo, commit()));
@@ -72,9 +72,7 @@ bool Snapshot::has(const std::string& file) const {
   return std::ranges::find(listing_.files, file) != listing_.files.end();
 }
 
-bool Snapshot::is_cached(const std::string& file) const {
-  return path_exists(folder() / file);
-}
+bool Snapshot::is_cached(const std::string& file) const { return path_exists(folder() / file); }
 
 void Snapshot::fetch_if_possible(const std::string& file) {
   if (only_cache_ || hub_is_offline()) return;

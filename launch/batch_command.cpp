@@ -66,7 +66,7 @@ StepRows rows_of(int64_t wanted, const Config& config, const Corpus& corpus,
     }
     stream.fork(position_from_json(history.fork->data_position));
   }
-  const LeftOut left_out(config.data.leave_out_rows);
+  const SkippedRows left_out(config.data.leave_out_rows);
   const auto refuse_past = [&](int64_t last) {
     refuse("--step {} is past the end: train.epochs ends the run at step {}", wanted, last);
   };

@@ -12,7 +12,7 @@
 #include "core/json.h"
 #include "data/cache/eviction.h"
 #include "data/cache/token_cache.h"
-#include "data/tally.h"
+#include "data/document_counter.h"
 #include "launch/config/load_config.h"
 #include "launch/flag_values.h"
 

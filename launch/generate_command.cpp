@@ -7,10 +7,10 @@
 
 #include "core/error.h"
 #include "core/output.h"
+#include "core/utf8.h"
 #include "inference/generate_text.h"
 #include "launch/config/inference_config.h"
 #include "launch/flag_values.h"
-#include "core/utf8.h"
 
 namespace lockstep {
 namespace {

@@ -9,6 +9,7 @@
 #include <filesystem>
 
 #include "core/clock.h"
+#include "core/output.h"
 #include "launch/command_line.h"
 #include "launch/program.h"
 #include "launch/ranks_flag.h"
@@ -16,7 +17,6 @@
 #include "parallel/comm/launcher_variables.h"
 #include "parallel/comm/mpirun.h"
 #include "train/loop/stop_request.h"
-#include "core/output.h"
 
 namespace lockstep {
 namespace {

@@ -7,7 +7,7 @@
 #include "core/file.h"
 #include "core/output.h"
 #include "data/cache/partial_file.h"
-#include "data/cache/readers.h"
+#include "data/cache/read_access.h"
 #include "data/cache/spool.h"
 #include "data/cache/token_cache.h"
 #include "data/cleaning/report.h"
@@ -29,7 +29,7 @@ void write_samples(const std::filesystem::path& path, const Corpus& training,
   File file = create_unique_file(path.parent_path());
   const PartialFile partial(file.path());
   file.write(std::as_bytes(std::span(samples)));
-  share_with(readers_of(sources), file);
+  share_with(read_access_of(sources), file);
   file.sync();
   rename_durably(file.path(), path);
 }

@@ -12,6 +12,7 @@
 
 #include "checkpoint/same_input.h"
 #include "core/error.h"
+#include "core/output.h"
 #include "launch/batch_command.h"
 #include "launch/cache_command.h"
 #include "launch/command_line.h"
@@ -28,7 +29,6 @@
 #include "launch/tokenize_command.h"
 #include "launch/train_command.h"
 #include "parallel/comm/launcher_link.h"
-#include "core/output.h"
 
 namespace lockstep {
 namespace {

@@ -2,10 +2,10 @@
 
 #include "core/cgroups.h"
 #include "core/output.h"
+#include "data/tokenizer/read_tokenizer.h"
 #include "data/tokenizer/tokenize_file.h"
 #include "hub/models.h"
 #include "launch/flag_values.h"
-#include "data/tokenizer/read_tokenizer.h"
 
 namespace lockstep {
 namespace {

@@ -26,7 +26,7 @@ ValueKind<RowRanges> row_ranges() {
   const auto read = [](const Setting& setting) {
     RowRanges ranges;
     for (const Setting& item : setting.items()) ranges.push_back(read_row_range(item));
-    return LeftOut(ranges).ranges();
+    return SkippedRows(ranges).ranges();
   };
   const auto write = [](const RowRanges& ranges) {
     std::string list;

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "config/value_kinds.h"
-#include "data/left_out.h"
+#include "data/skipped_rows.h"
 
 namespace lockstep {
 

@@ -107,7 +107,7 @@ ReadingKeys::ReadingKeys(const DataOptions& options, int64_t vocab_size)
 }
 
 std::string ReadingKeys::of(const SourceFiles& source, const FieldColumns& fields, Portion portion,
-                            Dependence dependence) const {
+                            CacheKeyScope dependence) const {
   const std::string split =
       portion == Portion::all ? "" : key_of_values(portion, options_.valid_fraction);
   if (options_.defaults_version == 1) return tokenizer_ + fields_key(fields) + split;
@@ -121,10 +121,10 @@ std::string ReadingKeys::of(const SourceFiles& source, const FieldColumns& field
   }
   if (has_format(source, {FileFormat::llmc}))
     key += key_of_values(options_.boundary_token, vocab_size_);
-  if (dependence >= Dependence::tokenizer) key += tokenizer_;
-  if (dependence >= Dependence::chat_template) key += chat_template_;
+  if (dependence >= CacheKeyScope::tokenizer) key += tokenizer_;
+  if (dependence >= CacheKeyScope::chat_template) key += chat_template_;
   // An id outside the vocabulary is one of the faults for which a record is skipped.
-  if (dependence >= Dependence::skipping) key += key_part(vocab_size_);
+  if (dependence >= CacheKeyScope::skipping) key += key_part(vocab_size_);
   return key;
 }
 

@@ -12,7 +12,7 @@
 namespace lockstep {
 
 // What the tokens of a source have turned out to depend on. Each includes those before it.
-enum class Dependence : uint8_t { files, tokenizer, chat_template, skipping };
+enum class CacheKeyScope : uint8_t { files, tokenizer, chat_template, skipping };
 
 // The version of this code and the options of reading, as far as they can change a source's tokens.
 class ReadingKeys {
@@ -22,7 +22,7 @@ class ReadingKeys {
 
   // `fields` are the source's own with those of `options`.
   std::string of(const SourceFiles& source, const FieldColumns& fields, Portion portion,
-                 Dependence dependence) const;
+                 CacheKeyScope dependence) const;
 
  private:
   const DataOptions& options_;

@@ -12,7 +12,7 @@
 #include "core/error.h"
 #include "core/progress.h"
 #include "data/cache/cache_files.h"
-#include "data/cache/readers.h"
+#include "data/cache/read_access.h"
 
 namespace lockstep {
 

@@ -14,10 +14,10 @@
 #include <utility>
 
 #include "core/error.h"
+#include "core/file.h"
 #include "data/cache/cache_files.h"
 #include "data/cache/eviction.h"
 #include "data/cache/spool.h"
-#include "core/file.h"
 
 namespace lockstep {
 namespace {
@@ -91,9 +91,7 @@ bool is_own(const fs::path& path) {
   return ::stat(path.c_str(), &status) != 0 || status.st_uid == ::geteuid();
 }
 
-bool has_source_note(const fs::path& store) {
-  return path_exists(source_note_of(store));
-}
+bool has_source_note(const fs::path& store) { return path_exists(source_note_of(store)); }
 
 }  // namespace
 
@@ -146,7 +144,7 @@ std::string TokenCache::content_hash(const std::vector<fs::path>& files) const {
     std::optional<File> file = open_if_possible(record);
     if (!file || file->size() != kHashDigits) return std::string();
     mark_as_used(*file);
-    limit_to(readers_of(files), *file);
+    limit_to(read_access_of(files), *file);
     return first_line_of(*file);
   };
   if (std::string hash = recorded(); !hash.empty()) return hash;
@@ -158,13 +156,13 @@ std::string TokenCache::content_hash(const std::vector<fs::path>& files) const {
   }
   std::string hash = hash_files(files);
   // A record that is cut short counts as none.
-  write_note(record, hash, readers_of(files));
+  write_note(record, hash, read_access_of(files));
   return hash;
 }
 
 // A note only saves work or explains, so it is no failure if its name is taken.
 void TokenCache::write_note(const fs::path& name, std::string_view text,
-                            const Readers& readers) const {
+                            const ReadAccess& readers) const {
   File file = create_unique_file(folder_ / kWorkFolder);
   try_lock(file, LockKind::shared);
   file.write(text);
@@ -178,14 +176,14 @@ std::array<fs::path, 2> TokenCache::store_names(const std::string& key) const {
   return {folder_ / (key + ".tokens"), folder_ / fmt::format("{}-{}.tokens", key, ::geteuid())};
 }
 
-Readers TokenCache::readers_of_store(const SourceFiles& source) const {
+ReadAccess TokenCache::readers_of_store(const SourceFiles& source) const {
   std::vector<fs::path> paths;
   for (const DataFile& file : source.files) {
     for (fs::path& path : file.paths()) paths.push_back(std::move(path));
   }
   // A template's own text is among the tokens.
   if (chat_template_.is_absolute()) paths.push_back(chat_template_);
-  return readers_of(paths);
+  return read_access_of(paths);
 }
 
 std::shared_ptr<const TokenStore> TokenCache::find(const std::string& key,

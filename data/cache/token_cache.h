@@ -12,7 +12,7 @@
 #include "core/file.h"
 #include "core/text.h"
 #include "data/cache/cache_lock.h"
-#include "data/cache/readers.h"
+#include "data/cache/read_access.h"
 #include "data/cache/token_store.h"
 #include "data/formats/data_file.h"
 #include "data/options.h"
@@ -48,9 +48,9 @@ class TokenCache {
 
  private:
   std::array<std::filesystem::path, 2> store_names(const std::string& key) const;
-  Readers readers_of_store(const SourceFiles& source) const;
+  ReadAccess readers_of_store(const SourceFiles& source) const;
   void write_note(const std::filesystem::path& name, std::string_view text,
-                  const Readers& readers) const;
+                  const ReadAccess& readers) const;
 
   std::filesystem::path folder_;
   bool is_chosen_;

@@ -26,17 +26,17 @@ struct TracedPart {
 
 class TracedChat {
  public:
-  TracedChat(const FittedChat& chat, const TemplateHabits& habits) : variables(chat.variables) {
+  TracedChat(const AdaptedChat& chat, const TemplateTraits& traits) : variables(chat.variables) {
     if (const jinja::Value* tools = jinja::find_member(variables, "tools");
         tools != nullptr && tools->if_list() != nullptr)
       jinja::set_member(variables, "tools", with_traced_names(*tools, {TracedPart::Kind::tool}));
     for (size_t i = 0; i < chat.messages.size(); ++i) {
-      const FittedMessage& message = chat.messages[i];
+      const AdaptedMessage& message = chat.messages[i];
       jinja::Value value = chat.values[i];
       if (!is_blank_layout(message.content))
         value =
             with_member(value, "content",
-                        habits.content(message.content + tracer({TracedPart::Kind::content, i})));
+                        traits.content(message.content + tracer({TracedPart::Kind::content, i})));
       if (const jinja::Value calls = value.member("tool_calls"); calls.is_defined())
         value =
             with_member(value, "tool_calls", with_traced_names(calls, {TracedPart::Kind::call, i}));
@@ -87,7 +87,7 @@ class TracedChat {
   }
 };
 
-void report_dropped(const TracedPart& part, const FittedChat& chat, ChatRemarks& remarks) {
+void report_dropped(const TracedPart& part, const AdaptedChat& chat, ChatNotices& remarks) {
   using enum TracedPart::Kind;
   constexpr std::string_view kRemedy =
       "set data.chat_template to a template that does, such as chatml";
@@ -112,9 +112,9 @@ void report_dropped(const TracedPart& part, const FittedChat& chat, ChatRemarks&
 
 }  // namespace
 
-void check_coverage(const FittedChat& chat, const ChatProgram& program,
-                    const TemplateHabits& habits, bool prompts, ChatRemarks& remarks) {
-  const TracedChat traced(chat, habits);
+void check_coverage(const AdaptedChat& chat, const ChatProgram& program,
+                    const TemplateTraits& traits, bool prompts, ChatNotices& remarks) {
+  const TracedChat traced(chat, traits);
   ChatRenderer renderer(program, traced.variables, traced.values);
   // By the count of messages, and whether a generation prompt follows them.
   std::map<std::pair<size_t, bool>, std::vector<bool>> known;
@@ -134,7 +134,7 @@ void check_coverage(const FittedChat& chat, const ChatProgram& program,
     if (is_shown(index, count, prompts)) continue;
     // A template may show a part only while it is the last, or the last before the prompt.
     const TracedPart& part = traced.parts[index];
-    const FittedMessage& message = chat.messages[part.message];
+    const AdaptedMessage& message = chat.messages[part.message];
     const bool is_own = !prompts && message.is_learnt_reply && part.kind != TracedPart::Kind::tool;
     const bool is_said =
         part.kind == TracedPart::Kind::content || part.kind == TracedPart::Kind::reasoning;
@@ -142,7 +142,7 @@ void check_coverage(const FittedChat& chat, const ChatProgram& program,
     const auto later = std::span(chat.messages).subspan(part.message);
     const size_t reply =
         prompts ? count
-                : part.message + (std::ranges::find(later, true, &FittedMessage::is_learnt_reply) -
+                : part.message + (std::ranges::find(later, true, &AdaptedMessage::is_learnt_reply) -
                                   later.begin());
     if (reply == count && !prompts) continue;
     if (!is_shown(index, is_own ? reply + 1 : reply, !is_own)) report_dropped(part, chat, remarks);

@@ -29,18 +29,18 @@ ChatRenderer::ChatRenderer(const ChatProgram& program, const jinja::Members& var
   steps_left_ = (std::ssize(messages) + 16) * (2 * weight + 65536);
 }
 
-LaidOutChat ChatRenderer::render(std::span<const jinja::Value> messages, bool prompts) {
+RenderedChat ChatRenderer::render(std::span<const jinja::Value> messages, bool prompts) {
   jinja::Members variables = {{"messages", jinja::Items(messages.begin(), messages.end())},
                               {"add_generation_prompt", prompts}};
   variables.insert(variables.end(), variables_.begin(), variables_.end());
   std::string text =
       jinja::render(program_.root, std::move(variables), steps_left_, program_.render_options);
   if (prompts) text += program_.added_prompt;
-  return LaidOutChat(text);
+  return RenderedChat(text);
 }
 
-std::optional<LaidOutChat> ChatRenderer::attempt(std::span<const jinja::Value> messages,
-                                                 bool prompts) {
+std::optional<RenderedChat> ChatRenderer::attempt(std::span<const jinja::Value> messages,
+                                                  bool prompts) {
   try {
     return render(messages, prompts);
   } catch (const InputError&) {

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "data/chat/jinja_renderer.h"
-#include "data/chat/laid_out_chat.h"
+#include "data/chat/rendered_chat.h"
 
 namespace lockstep {
 
@@ -31,13 +31,13 @@ class ChatRenderer {
                std::span<const jinja::Value> messages);
 
   // As transformers' apply_chat_template does, without and with add_generation_prompt.
-  LaidOutChat whole(std::span<const jinja::Value> messages) { return render(messages, false); }
-  LaidOutChat prompt(std::span<const jinja::Value> messages) { return render(messages, true); }
+  RenderedChat whole(std::span<const jinja::Value> messages) { return render(messages, false); }
+  RenderedChat prompt(std::span<const jinja::Value> messages) { return render(messages, true); }
   // Nothing if the template does not take these messages.
-  std::optional<LaidOutChat> attempt(std::span<const jinja::Value> messages, bool prompts);
+  std::optional<RenderedChat> attempt(std::span<const jinja::Value> messages, bool prompts);
 
  private:
-  LaidOutChat render(std::span<const jinja::Value> messages, bool prompts);
+  RenderedChat render(std::span<const jinja::Value> messages, bool prompts);
 
   const ChatProgram& program_;
   jinja::Members variables_;

@@ -17,7 +17,7 @@ constexpr std::string_view kThinkEnds = "</think>";
 
 // A reply at the end of what comes before it.
 struct LastReply {
-  LaidOutChat laid_out;
+  RenderedChat laid_out;
   TextSpan span{};
   // Why it is not what generation gives followed by what the template writes, if it is not.
   const char* remark = nullptr;
@@ -64,10 +64,10 @@ bool keeps_letters(std::string_view text, std::string_view part) {
 
 class ReplyMarker {
  public:
-  ReplyMarker(const FittedChat& chat, const ChatProgram& program, const TemplateHabits& habits,
-              ChatRemarks& remarks)
+  ReplyMarker(const AdaptedChat& chat, const ChatProgram& program, const TemplateTraits& traits,
+              ChatNotices& remarks)
       : chat_(chat),
-        habits_(habits),
+        traits_(traits),
         remarks_(remarks),
         renderer_(program, chat.variables, chat.values) {}
 
@@ -91,13 +91,13 @@ class ReplyMarker {
 
   LastReply last_reply(size_t index) {
     const bool ends_chat = index + 1 == chat_.values.size();
-    const FittedMessage& message = chat_.messages[index];
+    const AdaptedMessage& message = chat_.messages[index];
     jinja::Items turns(first(index + 1).begin(), first(index + 1).end());
     if (message.has_joined_reasoning)
-      turns.back() = with_member(turns.back(), "content", habits_.content(message.content));
+      turns.back() = with_member(turns.back(), "content", traits_.content(message.content));
     const bool is_whole = ends_chat && !message.has_joined_reasoning;
     LastReply reply{is_whole ? sequences_.front().laid_out : renderer_.whole(turns)};
-    const std::optional<LaidOutChat> prompt = renderer_.attempt(first(index), true);
+    const std::optional<RenderedChat> prompt = renderer_.attempt(first(index), true);
     if (prompt && reply.laid_out.text.starts_with(prompt->text)) {
       reply.span.begin = prompt->text.size();
     } else {
@@ -111,23 +111,23 @@ class ReplyMarker {
 
   void find_end(LastReply& reply) const {
     const std::string_view rest = std::string_view(reply.laid_out.text).substr(reply.span.begin);
-    const size_t size = rest.ends_with(habits_.trailer) ? rest.size() - habits_.trailer.size()
+    const size_t size = rest.ends_with(traits_.trailer) ? rest.size() - traits_.trailer.size()
                                                         : without_end_space(rest).size();
     reply.span.end = reply.span.begin + size;
   }
 
   // For a reply whose conversation does not begin with its generation prompt. Trial texts in place
   // of the reply and of its question show where the template puts the two.
-  void find_start(size_t index, const std::optional<LaidOutChat>& prompt, LastReply& reply) {
+  void find_start(size_t index, const std::optional<RenderedChat>& prompt, LastReply& reply) {
     const auto refuse_reply = [&] {
       refuse("it is not clear where the reply of message {} begins", index + 1);
     };
     jinja::Items trial(first(index).begin(), first(index).end());
-    trial.push_back(habits_.message("assistant", kTrialReply));
+    trial.push_back(traits_.message("assistant", kProbeReply));
     const auto before_reply = [&] {
       std::string text = renderer_.whole(trial).text;
-      if (text.rfind(kTrialReply) == text.npos) refuse_reply();
-      return text.erase(text.rfind(kTrialReply));
+      if (text.rfind(kProbeReply) == text.npos) refuse_reply();
+      return text.erase(text.rfind(kProbeReply));
     };
     const std::string before = before_reply();
     const size_t agreed = common_start(before, reply.laid_out.text);
@@ -136,17 +136,17 @@ class ReplyMarker {
     while (asked > 0 && chat_.values[asked - 1].member("tool_calls").is_defined()) --asked;
     if (!prompt || asked == 0) {
       reply.span.begin = std::min(
-          agreed, before.size() - (before.ends_with(habits_.lead) ? habits_.lead.size() : 0));
+          agreed, before.size() - (before.ends_with(traits_.lead) ? traits_.lead.size() : 0));
       return;
     }
 
     trial[asked - 1] =
-        with_member(trial[asked - 1], "content", habits_.content(std::string(kTrialQuestion)));
+        with_member(trial[asked - 1], "content", traits_.content(std::string(kProbeQuestion)));
     const auto after_question = [&](const std::string& text, std::string_view real) {
-      const size_t at = text.rfind(kTrialQuestion);
-      if (at == text.npos || !real.ends_with(text.substr(at + kTrialQuestion.size())))
+      const size_t at = text.rfind(kProbeQuestion);
+      if (at == text.npos || !real.ends_with(text.substr(at + kProbeQuestion.size())))
         refuse_reply();
-      return text.substr(at + kTrialQuestion.size());
+      return text.substr(at + kProbeQuestion.size());
     };
     const std::string written = after_question(before_reply(), before);
     const std::string prompted =
@@ -174,7 +174,7 @@ class ReplyMarker {
   }
 
   // Puts the first `kept` bytes of the prompt in place of the reply's first `replaced`.
-  static void splice(LaidOutChat prompt, size_t kept, size_t replaced, size_t begin,
+  static void splice(RenderedChat prompt, size_t kept, size_t replaced, size_t begin,
                      LastReply& reply) {
     prompt.cut(kept);
     prompt.append(reply.laid_out, replaced);
@@ -186,7 +186,7 @@ class ReplyMarker {
   }
 
   // Some templates cut the reasoning even from the last reply, though their models generate it.
-  void restore(size_t index, const std::optional<LaidOutChat>& prompt, LastReply& reply) {
+  void restore(size_t index, const std::optional<RenderedChat>& prompt, LastReply& reply) {
     std::string_view content = chat_.messages[index].content;
     const size_t end = content.find(kThinkEnds);
     const bool calls = chat_.values[index].member("tool_calls").is_defined();
@@ -203,7 +203,8 @@ class ReplyMarker {
       content = without_start_space(thought);
     reply = {*prompt, {prompt->text.size(), 0}};
     reply.laid_out.generated.clear();
-    reply.laid_out.append(LaidOutChat(std::string(content) + habits_.closing + habits_.trailer), 0);
+    reply.laid_out.append(RenderedChat(std::string(content) + traits_.closing + traits_.trailer),
+                          0);
     find_end(reply);
     reply.is_spliced = true;
     reply.remark =
@@ -216,8 +217,8 @@ class ReplyMarker {
     if (!text.starts_with(reply.context())) return std::nullopt;
     const size_t begin = reply.span.begin;
     if (text.substr(begin).starts_with(reply.text())) return reply.span;
-    if (habits_.lead.empty() || !reply.text().starts_with(habits_.lead)) return std::nullopt;
-    const std::string_view bare = reply.text().substr(habits_.lead.size());
+    if (traits_.lead.empty() || !reply.text().starts_with(traits_.lead)) return std::nullopt;
+    const std::string_view bare = reply.text().substr(traits_.lead.size());
     if (!text.substr(begin).starts_with(bare)) return std::nullopt;
     remarks_.insert(
         "the template writes an empty reasoning block only before the last reply, and earlier ones "
@@ -263,9 +264,9 @@ class ReplyMarker {
           "learnt");
   }
 
-  const FittedChat& chat_;
-  const TemplateHabits& habits_;
-  ChatRemarks& remarks_;
+  const AdaptedChat& chat_;
+  const TemplateTraits& traits_;
+  ChatNotices& remarks_;
   ChatRenderer renderer_;
   std::vector<MarkedChat> sequences_;
   int64_t bytes_ = 0;
@@ -273,9 +274,9 @@ class ReplyMarker {
 
 }  // namespace
 
-std::vector<MarkedChat> mark_replies(const FittedChat& chat, const ChatProgram& program,
-                                     const TemplateHabits& habits, ChatRemarks& remarks) {
-  return ReplyMarker(chat, program, habits, remarks).run();
+std::vector<MarkedChat> mark_replies(const AdaptedChat& chat, const ChatProgram& program,
+                                     const TemplateTraits& traits, ChatNotices& remarks) {
+  return ReplyMarker(chat, program, traits, remarks).run();
 }
 
 }  // namespace lockstep

@@ -11,8 +11,8 @@
 #include "core/text_file.h"
 #include "data/chat/chat_kinds.h"
 #include "data/chat/chat_program.h"
-#include "data/tokenizer/tokenizer_config.h"
 #include "data/tokenizer/read_tokenizer.h"
+#include "data/tokenizer/tokenizer_config.h"
 
 namespace lockstep {
 namespace {

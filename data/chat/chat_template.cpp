@@ -46,7 +46,7 @@ bool has_tools(const Chat& chat) {
 // One of the named templates.
 struct ChatTemplate::Layout {
   ChatProgram program;
-  TemplateHabits habits;
+  TemplateTraits traits;
   TokenFinder markers;  // that messages must not spell
 };
 
@@ -83,17 +83,17 @@ struct ChatTemplate::Parts {
     for (Layout& layout : layouts) {
       for (const auto& [key, value] : given)
         jinja::set_member(layout.program.common_variables, key, value);
-      layout.habits = find_habits(layout.program, tokenizer, &layout != layouts.data());
-      layout.program.added_prompt = layout.habits.missing_prompt;
+      layout.traits = probe_template(layout.program, tokenizer, &layout != layouts.data());
+      layout.program.added_prompt = layout.traits.missing_prompt;
       layout.markers = tokenizer.pipeline().special_tokens();
-      for (const int32_t id : layout.habits.turn_markers)
+      for (const int32_t id : layout.traits.turn_markers)
         layout.markers.add(*tokenizer.pipeline().token_of(id), {});
     }
     if (is_first) search = MarkerSearch::for_template(layouts.front().program, tokenizer);
   }
 
   void find_tokens() {
-    const std::string& terminator = layouts.front().habits.terminator;
+    const std::string& terminator = layouts.front().traits.terminator;
     const Pipeline& pipeline = tokenizer.pipeline();
     pipeline.encode(terminator, {SpecialText::becomes_token, TextPlace::continued}, terminator_ids);
     if (const auto id = pipeline.id_of(terminator); id && tokenizer.is_added(*id))
@@ -101,8 +101,8 @@ struct ChatTemplate::Parts {
     if (terminator_ids.size() == 1) stop_ids = terminator_ids;
     std::set<int32_t> markers;
     for (const Layout& layout : layouts) {
-      markers.insert(layout.habits.markers.begin(), layout.habits.markers.end());
-      const std::optional<int32_t> id = layout.habits.call_terminator;
+      markers.insert(layout.traits.markers.begin(), layout.traits.markers.end());
+      const std::optional<int32_t> id = layout.traits.call_terminator;
       if (id && std::ranges::count(stop_ids, *id) == 0) stop_ids.push_back(*id);
     }
     marker_ids.assign(markers.begin(), markers.end());
@@ -115,12 +115,12 @@ struct ChatTemplate::Parts {
     check_messages(chat.messages);
     const Layout& layout = has_tools(chat) ? layouts.back() : layouts.front();
     const TokenFinder none;
-    ChatRemarks remarks;
+    ChatNotices remarks;
     try {
-      const FittedChat fitted =
-          fit_chat(chat, layout.program, layout.habits,
-                   special == SpecialText::stays_text ? layout.markers : none, remarks);
-      if (!search) check_coverage(fitted, layout.program, layout.habits, prompts, remarks);
+      const AdaptedChat fitted =
+          adapt_chat(chat, layout.program, layout.traits,
+                     special == SpecialText::stays_text ? layout.markers : none, remarks);
+      if (!search) check_coverage(fitted, layout.program, layout.traits, prompts, remarks);
       use(layout, fitted, remarks);
     } catch (const InputError& error) {
       refuse("{} does not take this conversation: {}", name, error.what());
@@ -128,7 +128,7 @@ struct ChatTemplate::Parts {
     return {remarks.begin(), remarks.end()};
   }
 
-  EncodeOptions encode_options(const LaidOutChat& chat, SpecialText special) const {
+  EncodeOptions encode_options(const RenderedChat& chat, SpecialText special) const {
     return {.special = SpecialText::becomes_token,
             .guarded = std::span(chat.guards)
                            .first(special == SpecialText::stays_text ? chat.guards.size() : 0),
@@ -136,11 +136,11 @@ struct ChatTemplate::Parts {
   }
 
   // A model that learns nothing after its last reply would never stop.
-  void add_end(const MarkedChat& chat, const TemplateHabits& habits, MarkedIds& marked,
-               ChatRemarks& remarks) const {
-    std::optional<int32_t> end = tokenizer.pipeline().id_of(habits.terminator);
+  void add_end(const MarkedChat& chat, const TemplateTraits& traits, MarkedIds& marked,
+               ChatNotices& remarks) const {
+    std::optional<int32_t> end = tokenizer.pipeline().id_of(traits.terminator);
     if (!end || !tokenizer.is_special(*end)) end = tokenizer.eos_id();
-    if (chat.ends_in_call && habits.call_terminator) end = habits.call_terminator;
+    if (chat.ends_in_call && traits.call_terminator) end = traits.call_terminator;
     // The white space that the template leaves there lies on the way to it.
     for (size_t i = marked.ids.size(); i > 0 && marked.is_target[i - 1] == 0; --i)
       marked.is_target[i - 1] = 1;
@@ -151,8 +151,8 @@ struct ChatTemplate::Parts {
         printable(std::string(*tokenizer.pipeline().token_of(*end)))));
   }
 
-  MarkedIds encode(const MarkedChat& chat, const TemplateHabits& habits, SpecialText special,
-                   ChatRemarks& remarks) const {
+  MarkedIds encode(const MarkedChat& chat, const TemplateTraits& traits, SpecialText special,
+                   ChatNotices& remarks) const {
     TokenLocator locator(tokenizer.pipeline(), chat.laid_out.text,
                          encode_options(chat.laid_out, special));
     MarkedIds marked{locator.ids(), std::vector<uint8_t>(locator.ids().size())};
@@ -162,13 +162,13 @@ struct ChatTemplate::Parts {
       const size_t first = locator.count_ended(std::max(span.begin, done));
       size_t end = locator.count_begun(done = span.end);
       // Where nothing closes a reply, the model ends it by opening the next turn.
-      const bool is_open = !search && habits.closing.empty() && chat.laid_out.generated.empty();
+      const bool is_open = !search && traits.closing.empty() && chat.laid_out.generated.empty();
       if (is_open && end < marked.ids.size() && tokenizer.is_special(marked.ids[end])) ++end;
       for (size_t i = first; i < end; ++i) marked.is_target[i] = 1;
     }
-    if (!search && habits.closing.empty() && done > 0 &&
+    if (!search && traits.closing.empty() && done > 0 &&
         is_blank_layout(std::string_view(chat.laid_out.text).substr(done)))
-      add_end(chat, habits, marked, remarks);
+      add_end(chat, traits, marked, remarks);
     return marked;
   }
 
@@ -189,14 +189,14 @@ EncodedChat ChatTemplate::encode(const Chat& chat, SpecialText special) const {
   EncodedChat encoded;
   encoded.remarks = parts_->with_fitted(
       chat, special, false,
-      [&](const Layout& layout, const FittedChat& fitted, ChatRemarks& remarks) {
+      [&](const Layout& layout, const AdaptedChat& fitted, ChatNotices& remarks) {
         const std::vector<MarkedChat> sequences =
             parts_->search
                 ? std::vector{parts_->search->mark(chat.messages, layout.program,
                                                    parts_->tokenizer.pipeline().special_tokens())}
-                : mark_replies(fitted, layout.program, layout.habits, remarks);
+                : mark_replies(fitted, layout.program, layout.traits, remarks);
         for (const MarkedChat& sequence : sequences)
-          encoded.sequences.push_back(parts_->encode(sequence, layout.habits, special, remarks));
+          encoded.sequences.push_back(parts_->encode(sequence, layout.traits, special, remarks));
       });
   return encoded;
 }
@@ -204,8 +204,8 @@ EncodedChat ChatTemplate::encode(const Chat& chat, SpecialText special) const {
 ChatPrompt ChatTemplate::generation_prompt(const Chat& chat, SpecialText special) const {
   ChatPrompt prompt;
   prompt.remarks = parts_->with_fitted(
-      chat, special, true, [&](const Layout& layout, const FittedChat& fitted, ChatRemarks&) {
-        const LaidOutChat text =
+      chat, special, true, [&](const Layout& layout, const AdaptedChat& fitted, ChatNotices&) {
+        const RenderedChat text =
             ChatRenderer(layout.program, fitted.variables, fitted.values).prompt(fitted.values);
         parts_->tokenizer.pipeline().encode(text.text, parts_->encode_options(text, special),
                                             prompt.ids);
@@ -214,7 +214,7 @@ ChatPrompt ChatTemplate::generation_prompt(const Chat& chat, SpecialText special
 }
 
 const std::string& ChatTemplate::terminator() const {
-  return parts_->layouts.front().habits.terminator;
+  return parts_->layouts.front().traits.terminator;
 }
 const std::vector<int32_t>& ChatTemplate::terminator_ids() const { return parts_->terminator_ids; }
 const std::vector<int32_t>& ChatTemplate::stop_ids() const { return parts_->stop_ids; }

@@ -40,7 +40,7 @@ void adopt(Node& parent, Node child) {
   parent.children.push_back(std::move(child));
 }
 
-ExpressionParser::Deeper::Deeper(ExpressionParser& parser) : depth_(parser.depth_) {
+ExpressionParser::DepthGuard::DepthGuard(ExpressionParser& parser) : depth_(parser.depth_) {
   if (++depth_ > kDeepestSyntax) refuse("it is nested more than {} deep", kDeepestSyntax);
 }
 
@@ -79,7 +79,7 @@ Node ExpressionParser::expressions(Node (ExpressionParser::*part)()) {
 }
 
 Node ExpressionParser::expression() {
-  const Deeper deeper(*this);
+  const DepthGuard deeper(*this);
   Node value = disjunction();
   while (take("if")) {
     value = node_of(choice, "", disjunction(), std::move(value));
@@ -103,7 +103,7 @@ Node ExpressionParser::operation(size_t level) {
 // "a < b < c" becomes "a < b and b < c".
 Node ExpressionParser::comparison() {
   if (take("not")) {
-    const Deeper deeper(*this);
+    const DepthGuard deeper(*this);
     return node_of(negation, "", comparison());
   }
   Node left = operation(kComparisonLevel + 1);
@@ -158,7 +158,7 @@ Node ExpressionParser::tested(Node subject) {
 
 Node ExpressionParser::signed_value() {
   if (sees("-") || sees("+")) {
-    const Deeper deeper(*this);
+    const DepthGuard deeper(*this);
     const int64_t factor = expect(Lex::symbol) == "-" ? -1 : 1;
     return node_of(binary, "*", constant_node(factor), signed_value());
   }

@@ -27,12 +27,12 @@ class ExpressionParser {
   using enum Node::Kind;
 
   // Bounds the recursion while it lives.
-  class Deeper {
+  class DepthGuard {
    public:
-    explicit Deeper(ExpressionParser& parser);
-    Deeper(const Deeper&) = delete;
-    Deeper& operator=(const Deeper&) = delete;
-    ~Deeper() { --depth_; }
+    explicit DepthGuard(ExpressionParser& parser);
+    DepthGuard(const DepthGuard&) = delete;
+    DepthGuard& operator=(const DepthGuard&) = delete;
+    ~DepthGuard() { --depth_; }
 
    private:
     int& depth_;

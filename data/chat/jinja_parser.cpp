@@ -27,7 +27,7 @@ class StatementParser : ExpressionParser {
 
   // Up to a tag that starts no statement.
   Node statements() {
-    const Deeper deeper(*this);
+    const DepthGuard deeper(*this);
     Node result = node_of(block);
     while (true) {
       const int line = peek().line;
@@ -77,7 +77,7 @@ class StatementParser : ExpressionParser {
   Node else_block() { return take_tag("else") ? body() : node_of(block); }
 
   Node branches() {
-    const Deeper deeper(*this);
+    const DepthGuard deeper(*this);
     Node result = node_of(choice, "", expressions());
     adopt(result, body());
     adopt(result, take_tag("elif") ? branches() : else_block());
@@ -86,7 +86,7 @@ class StatementParser : ExpressionParser {
 
   // What a value is assigned to: a name, a namespace's member, or several.
   Node target() {
-    const Deeper deeper(*this);
+    const DepthGuard deeper(*this);
     Node all = node_of(tuple);
     do {
       if (take("(")) {

@@ -5,10 +5,10 @@
 #include <array>
 
 #include "core/error.h"
+#include "core/utf8.h"
 #include "data/chat/jinja_builtins.h"
 #include "data/chat/jinja_printing.h"
 #include "data/tokenizer/unicode.h"
-#include "core/utf8.h"
 
 namespace lockstep::jinja {
 namespace {
@@ -36,8 +36,8 @@ bool is_python_space(int32_t code) {
   return is_white_space(code) || (code >= 0x1C && code <= 0x1F);
 }
 
-bool is_capital(int32_t code) { return utf8proc_tolower(code) != code; }
-bool is_small(int32_t code) { return utf8proc_category(code) == UTF8PROC_CATEGORY_LL; }
+bool is_uppercase(int32_t code) { return utf8proc_tolower(code) != code; }
+bool is_lowercase(int32_t code) { return utf8proc_category(code) == UTF8PROC_CATEGORY_LL; }
 
 std::string_view stripped(std::string_view text, const Value& characters, bool left, bool right) {
   const auto goes = [&](std::string_view unit) {
@@ -125,7 +125,7 @@ std::string in_case(std::string_view method, std::string_view text) {
     } else {
       append_character(capital ? utf8proc_toupper(code) : utf8proc_tolower(code), result);
     }
-    after_letter = is_capital(code) || is_small(code);
+    after_letter = is_uppercase(code) || is_lowercase(code);
   }
   return result;
 }
@@ -136,11 +136,11 @@ bool is_of_class(std::string_view method, std::string_view text) {
   for (; !text.empty(); text.remove_prefix(first_unit(text).size())) {
     const int32_t code = unit_code(first_unit(text));
     const bool is_of_case = method == "islower" || method == "isupper";
-    if (is_of_case && !is_capital(code) && !is_small(code)) continue;
+    if (is_of_case && !is_uppercase(code) && !is_lowercase(code)) continue;
     const utf8proc_category_t category = utf8proc_category(code);
     const bool letter = category >= UTF8PROC_CATEGORY_LU && category <= UTF8PROC_CATEGORY_LO;
     const bool digit = category == UTF8PROC_CATEGORY_ND;
-    any = is_of_case            ? is_capital(code) == (method == "isupper")
+    any = is_of_case            ? is_uppercase(code) == (method == "isupper")
           : method == "isspace" ? is_python_space(code)
                                 : (letter && method != "isdigit") || (digit && method != "isalpha");
     if (!any) return false;

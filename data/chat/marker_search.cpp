@@ -31,7 +31,7 @@ std::string with_leading_guards(std::string_view content, const TokenFinder& spe
 }
 
 // The end of the first `marker` from `from` on that the template wrote.
-size_t end_of_marker(const LaidOutChat& chat, std::string_view marker, size_t from) {
+size_t end_of_marker(const RenderedChat& chat, std::string_view marker, size_t from) {
   size_t at = chat.text.find(marker, from);
   while (at != std::string::npos && std::ranges::binary_search(chat.guards, at))
     at = chat.text.find(marker, at + 1);
@@ -42,10 +42,10 @@ size_t end_of_marker(const LaidOutChat& chat, std::string_view marker, size_t fr
 
 std::optional<MarkerSearch> MarkerSearch::for_template(const ChatProgram& program,
                                                        const Tokenizer& tokenizer) {
-  const TemplateHabits plain;
+  const TemplateTraits plain;
   const jinja::Items trial = {plain.message("user", "Why?"),
-                              plain.message("assistant", kTrialReply)};
-  const std::optional<LaidOutChat> chat = ChatRenderer(program, {}, trial).attempt(trial, false);
+                              plain.message("assistant", kProbeReply)};
+  const std::optional<RenderedChat> chat = ChatRenderer(program, {}, trial).attempt(trial, false);
   if (!chat) return std::nullopt;
   const auto eos = tokenizer.named_tokens().find("eos_token");
   for (const ChatKind& kind : kChatKinds) {
@@ -55,13 +55,13 @@ std::optional<MarkerSearch> MarkerSearch::for_template(const ChatProgram& progra
     search.terminator_ = ends_in_eos ? eos->second : kind.terminator;
     if (search.terminator_.empty()) continue;
     const std::vector<TextSpan> found = search.replies(*chat);
-    const size_t reply = chat->text.find(kTrialReply);
+    const size_t reply = chat->text.find(kProbeReply);
     if (!found.empty() && found.back().begin <= reply && reply < found.back().end) return search;
   }
   return std::nullopt;
 }
 
-std::vector<TextSpan> MarkerSearch::replies(const LaidOutChat& chat) const {
+std::vector<TextSpan> MarkerSearch::replies(const RenderedChat& chat) const {
   std::vector<TextSpan> spans;
   for (size_t begin = end_of_marker(chat, opener_, 0); begin != std::string::npos;) {
     const size_t end = end_of_marker(chat, terminator_, begin);

@@ -21,7 +21,7 @@ class MarkerSearch {
                   const TokenFinder& special_tokens) const;
 
  private:
-  std::vector<TextSpan> replies(const LaidOutChat& chat) const;
+  std::vector<TextSpan> replies(const RenderedChat& chat) const;
 
   std::string opener_;
   std::string terminator_;

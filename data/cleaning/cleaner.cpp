@@ -7,8 +7,8 @@
 #include <utility>
 
 #include "core/random.h"
-#include "data/cleaning/measures.h"
 #include "core/utf8.h"
+#include "data/cleaning/measures.h"
 
 namespace lockstep {
 namespace {
@@ -143,7 +143,7 @@ bool Cleaner::admit(const Document& document, int64_t source, SourceNotes& notes
   notes.before_cleaning += amount;
   if (!document.kinds.text && (options_.min_characters || options_.max_characters ||
                                options_.max_symbol_share || options_.max_repeated_line_share)) {
-    notes.remark(Remark::without_text, document.file, document.line);
+    notes.remark(Notice::without_text, document.file, document.line);
   }
   const CleaningVerdict& verdict = document.verdict;
   const RecordPlace place{source, document.file, document.line};

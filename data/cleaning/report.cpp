@@ -62,8 +62,8 @@ ReportJson sources_json(const Corpus& corpus, const CleaningOptions& options) {
                     {"files", source.files().size()},
                     {"documents", source.items()},
                     {"tokens", source.total_tokens()},
-                    {"broken_records", notes[Remark::broken_record].count},
-                    {"empty_records", notes[Remark::empty_record].count},
+                    {"broken_records", notes[Notice::broken_record].count},
+                    {"empty_records", notes[Notice::empty_record].count},
                     {"hash", source.hash()},
                     {"cache", source.store().name().string()},
                     {"rules", stages_json({&source, 1}, options)}});
@@ -143,7 +143,7 @@ std::string dropped_samples_jsonl(const Corpus& training, const Corpus& validati
   for (const Corpus* corpus : {&training, &validation}) {
     for (const Source& source : *corpus) {
       const SourceNotes notes = notes_of(source);
-      lines += samples_of(*corpus, source, "broken_record", notes[Remark::broken_record].first);
+      lines += samples_of(*corpus, source, "broken_record", notes[Notice::broken_record].first);
       // The places of near duplicates count the sources of data.train.
       for (size_t rule = 0; rule < kRules && corpus == &training; ++rule) {
         // The store may have been made with a higher data.clean.samples.

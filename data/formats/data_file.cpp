@@ -5,6 +5,7 @@
 #include <set>
 
 #include "core/error.h"
+#include "core/file.h"
 #include "core/lfs_pointer.h"
 #include "core/text_file.h"
 #include "data/formats/find_files.h"
@@ -14,7 +15,6 @@
 #include "data/formats/text_documents.h"
 #include "data/formats/unpacked_file.h"
 #include "data/records/json_record.h"
-#include "core/file.h"
 
 namespace lockstep {
 namespace {
@@ -55,7 +55,8 @@ DataFile data_file_at(const fs::path& path) {
   if (is_arrow) return {path, FileFormat::arrow};
   if (has_extension(path, {".parquet"})) return {path, FileFormat::parquet};
   if (has_extension(path, {".idx"})) return {with_extension(path, ".bin"), FileFormat::megatron};
-  return {path, path_exists(with_extension(path, ".idx")) ? FileFormat::megatron : FileFormat::llmc};
+  return {path,
+          path_exists(with_extension(path, ".idx")) ? FileFormat::megatron : FileFormat::llmc};
 }
 
 // As lockstep-parquet names it; empty if the file is no table. Its first bytes win over its name.

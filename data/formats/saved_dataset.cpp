@@ -9,10 +9,10 @@
 #include <system_error>
 
 #include "core/error.h"
+#include "core/file.h"
 #include "core/lfs_pointer.h"
 #include "core/text.h"
 #include "core/text_file.h"
-#include "core/file.h"
 
 namespace lockstep {
 namespace {
@@ -22,9 +22,7 @@ namespace fs = std::filesystem;
 constexpr const char* kDatasetState = "state.json";
 constexpr const char* kDatasetSplits = "dataset_dict.json";
 
-bool folder_has(const fs::path& folder, const char* name) {
-  return path_exists(folder / name);
-}
+bool folder_has(const fs::path& folder, const char* name) { return path_exists(folder / name); }
 
 // The strings of the list `key`, or of its objects' "filename". Each names an entry of the folder.
 std::vector<std::string> listed_names(const fs::path& file, const char* key) {

@@ -18,10 +18,10 @@
 
 #include "core/child_environment.h"
 #include "core/error.h"
+#include "core/file.h"
 #include "core/progress.h"
 #include "core/text_file.h"
 #include "data/formats/json_scanner.h"
-#include "core/file.h"
 
 namespace lockstep {
 namespace {

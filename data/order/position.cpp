@@ -7,8 +7,8 @@
 
 #include "core/error.h"
 #include "core/text.h"
+#include "data/document_counter.h"
 #include "data/row_rules.h"
-#include "data/tally.h"
 
 namespace lockstep {
 namespace {
@@ -64,7 +64,8 @@ bool lies_within(const Position& position, const Corpus& corpus) {
       return false;
     }
   }
-  return position.epoch >= 0 && std::ranges::all_of(position.waiting, [&](const Waiting& waiting) {
+  return position.epoch >= 0 &&
+         std::ranges::all_of(position.waiting, [&](const PendingItem& waiting) {
            if (!is_below(waiting.source, std::ssize(corpus))) return false;
            const Source& source = corpus[waiting.source];
            return is_below(waiting.document, source.documents()) && waiting.end >= 0 &&

@@ -35,13 +35,13 @@ struct Cursor {
 
 // A document, or the first of a pair, that was drawn, and whose tokens from `offset` on are not in
 // a row yet.
-struct Waiting {
+struct PendingItem {
   int64_t source = 0;
   int64_t document = 0;
   int64_t offset = 0;
   int64_t end = 0;  // of a piece that is not its document's last; else 0
 
-  bool operator==(const Waiting&) const = default;
+  bool operator==(const PendingItem&) const = default;
 };
 
 // A place in the stream. It counts documents and tokens, never rows, so it keeps its meaning when
@@ -51,7 +51,7 @@ struct Position {
   // the source that has made the fewest.
   int64_t epoch = 0;
   std::vector<Cursor> cursors;
-  std::vector<Waiting> waiting;  // in the order drawn
+  std::vector<PendingItem> waiting;  // in the order drawn
 
   bool operator==(const Position&) const = default;
 };

@@ -8,7 +8,7 @@
 #include "core/integers.h"
 #include "core/random.h"
 #include "core/text.h"
-#include "data/tally.h"
+#include "data/document_counter.h"
 
 namespace lockstep {
 namespace {
@@ -18,7 +18,7 @@ void require_whole_pairs(const Source& source, const RowRules& rules) {
     refuse("data.packing is split, which would cut the pairs of {}; use auto, whole or none",
            printable(source.path()));
   }
-  Tally overlong;
+  DocumentCounter overlong;
   int64_t longest = 0;
   for (int64_t document = 0; document < source.documents(); document += 2) {
     const int64_t length = rules.item_length(source, document);
@@ -85,7 +85,7 @@ void RowStream::seek(const Position& position) {
     cursors_.back().piece = cursor.piece;
   }
   window_ = {};
-  for (const Waiting& item : position.waiting) window_.add(item, *corpus_, rules_);
+  for (const PendingItem& item : position.waiting) window_.add(item, *corpus_, rules_);
 }
 
 void RowStream::fork(const Position& old) {

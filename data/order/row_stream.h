@@ -4,9 +4,9 @@
 #include <optional>
 #include <vector>
 
+#include "data/order/packing_window.h"
 #include "data/order/position.h"
 #include "data/order/weighted_mix.h"
-#include "data/order/window.h"
 #include "data/row_rules.h"
 
 namespace lockstep {
@@ -54,7 +54,7 @@ class RowStream {
   std::optional<WeightedMix> mix_;  // with shares it makes the rows, and the rest here is unused
   int64_t epoch_ = 0;
   std::vector<Cursor> cursors_;
-  Window window_;
+  PackingWindow window_;
   int64_t undrawn_ = 0;  // documents and pieces of this epoch
 };
 

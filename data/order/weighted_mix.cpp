@@ -43,7 +43,7 @@ void WeightedMix::seek(const Position& position) {
     if (!same_shares) cursor.placed = 0;
     placed_ += cursor.placed;
   }
-  for (const Waiting& item : position.waiting)
+  for (const PendingItem& item : position.waiting)
     lanes_[item.source].window.add(item, *corpus_, rules_);
 }
 
@@ -107,7 +107,7 @@ Row WeightedMix::next_row() {
     if (row.empty() || rules_.packing == Packing::split) {
       const int64_t source = sources_by_need().front();
       fill_window(source, !row.empty());
-      const Window& window = lanes_[source].window;
+      const PackingWindow& window = lanes_[source].window;
       const size_t chosen =
           row.empty() ? 0 : window.first_loose(rules_.seq_len).value_or(window.size() - 1);
       row.push_back(take(source, chosen, room));

@@ -4,8 +4,8 @@
 #include <optional>
 #include <vector>
 
+#include "data/order/packing_window.h"
 #include "data/order/position.h"
-#include "data/order/window.h"
 #include "data/row_rules.h"
 
 namespace lockstep {
@@ -28,7 +28,7 @@ class WeightedMix {
  private:
   struct Lane {
     Cursor cursor;
-    Window window;
+    PackingWindow window;
   };
 
   // Those with a share, the one that is furthest behind first.

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "data/cleaning/verdict.h"
-#include "data/records/passage.h"
+#include "data/records/cleaning_text.h"
 #include "data/source.h"
 
 namespace lockstep {
@@ -40,7 +40,7 @@ struct Document {
   std::vector<std::string> template_fields;
   std::vector<std::string> template_remarks;
 
-  Passage passage;  // only while cleaning
+  CleaningText passage;  // only while cleaning
   CleaningVerdict verdict;
 };
 

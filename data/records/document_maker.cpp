@@ -152,7 +152,7 @@ void DocumentMaker::add_completions(const Record& record, const Origin& origin,
     drop_second_eos(encoder, sequence);
   }
   document.kinds = {.text = true, .replies = true, .pairs = record.completions.size() == 2};
-  document.passage = passage_of(record);
+  document.passage = cleaning_text_of(record);
   document.spells_marker = spells_marker(encoder, document.passage.text);
 }
 
@@ -184,7 +184,7 @@ void DocumentMaker::add_chats(const Record& record, const Origin& origin,
     }
   }
   document.kinds = {.text = true, .replies = true, .chat = true, .pairs = is_pair};
-  document.passage = passage_of(record);
+  document.passage = cleaning_text_of(record);
   document.spells_marker = spells_marker(tokenizer(origin), document.passage.text);
 }
 

@@ -11,7 +11,7 @@
 #include "data/chat/jinja_printing.h"
 #include "data/records/field_reader.h"
 #include "data/records/json_tools.h"
-#include "data/records/learn_marks.h"
+#include "data/records/loss_flags.h"
 
 namespace lockstep {
 namespace {

@@ -6,14 +6,14 @@
 
 #include "core/error.h"
 #include "core/text_file.h"
+#include "core/utf8.h"
+#include "data/records/defaults_v1.h"
 #include "data/records/field_hint.h"
 #include "data/records/field_names.h"
 #include "data/records/field_reader.h"
-#include "data/records/first_defaults.h"
 #include "data/records/json_replies.h"
 #include "data/records/json_tokens.h"
-#include "data/records/learn_marks.h"
-#include "core/utf8.h"
+#include "data/records/loss_flags.h"
 
 namespace lockstep {
 namespace {
@@ -150,7 +150,7 @@ Record read_object(RecordJson object, const DataOptions& options, int64_t vocab_
   if (!object.is_object()) refuse("the record must be an object, not {}", shown_value(object));
   static const FieldColumns kAlreadyMapped;
   const bool is_first = options.defaults_version == 1;
-  if (is_first) object = as_first_defaults_read_it(std::move(object), options);
+  if (is_first) object = as_read_by_defaults_v1(std::move(object), options);
   FieldReader fields(std::move(object), is_first ? kAlreadyMapped : options.fields);
 
   const RecordForm form = form_of(fields, options, has_chat_template);

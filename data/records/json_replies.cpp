@@ -6,10 +6,10 @@
 #include <utility>
 
 #include "core/error.h"
-#include "data/chat/laid_out_chat.h"
+#include "data/chat/rendered_chat.h"
 #include "data/records/chat_context.h"
 #include "data/records/field_hint.h"
-#include "data/records/learn_marks.h"
+#include "data/records/loss_flags.h"
 #include "data/records/shared_prompt.h"
 
 namespace lockstep {

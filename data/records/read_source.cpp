@@ -7,7 +7,7 @@
 #include "core/cgroups.h"
 #include "core/error.h"
 #include "core/text_file.h"
-#include "data/records/part_cutter.h"
+#include "data/records/text_chunker.h"
 #include "data/worker_pool.h"
 
 namespace lockstep {
@@ -44,7 +44,7 @@ class SourceReader {
     }
     finish();
     for (int64_t file = 0; file < std::ssize(source_.files); ++file) {
-      if (!has_document_[file]) notes_.remark(Remark::empty_file, file, 1);
+      if (!has_document_[file]) notes_.remark(Notice::empty_file, file, 1);
     }
   }
 
@@ -56,7 +56,7 @@ class SourceReader {
 
   void read_file(int64_t index) {
     const DataFile& file = source_.files[index];
-    PartCutter cutter(maker_, file.path, use_.judge != nullptr, [&](Input input) {
+    TextChunker cutter(maker_, file.path, use_.judge != nullptr, [&](Input input) {
       input.file = index;
       input.bytes_read += earlier_bytes_;
       add(std::move(input));
@@ -67,7 +67,7 @@ class SourceReader {
         [&](Input input) { cutter.add(std::move(input)); });
     notes_.text_files += facts.is_text ? 1 : 0;
     notes_.separators += facts.separators;
-    if (facts.looks_like_records) notes_.remark(Remark::records_read_as_text, index, 1);
+    if (facts.looks_like_records) notes_.remark(Notice::records_read_as_text, index, 1);
     earlier_bytes_ += File::open(file.path).size();
   }
 

@@ -6,16 +6,16 @@
 #include <nlohmann/json.hpp>
 
 #include "core/error.h"
-#include "data/cache/token_store.h"
-#include "data/formats/text_documents.h"
-#include "data/tally.h"
 #include "core/utf8.h"
+#include "data/cache/token_store.h"
+#include "data/document_counter.h"
+#include "data/formats/text_documents.h"
 
 namespace lockstep {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RecordPlace, source, file, line)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Example, place, reason, excerpt, original, lot)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RemarkCount, count, first)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(NoticeCount, count, first)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Amount, documents, tokens, bytes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RuleDrops, amount, samples)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Boundary, id, starts_document)
@@ -40,15 +40,15 @@ Origin origin_of(const Source& source, const RecordPlace& place) {
   return {source.files().at(place.file), place.line};
 }
 
-std::string describe_remark(const Source& source, const RemarkCount& remark,
+std::string describe_remark(const Source& source, const NoticeCount& remark,
                             std::string_view noun) {
-  return Tally(remark.count, origin_of(source, remark.first.at(0).place)).describe(noun);
+  return DocumentCounter(remark.count, origin_of(source, remark.first.at(0).place)).describe(noun);
 }
 
 void announce_markers(const Source& source, const SourceNotes& notes, const DataOptions& options,
                       const Notify& notify) {
   if (options.parse_special_tokens || options.defaults_version == 1) return;
-  const RemarkCount& in_text = notes[Remark::marker_in_text];
+  const NoticeCount& in_text = notes[Notice::marker_in_text];
   if (2 * in_text.count > notes.records && !notes.is_held_out) {
     refuse(
         "{}: special tokens are spelt out in {} of {}, as in text that was laid out beforehand. "
@@ -58,7 +58,7 @@ void announce_markers(const Source& source, const SourceNotes& notes, const Data
         source.path(), describe_remark(source, in_text, "record"), notes.records);
   }
   for (const auto& [remark, noun] :
-       {std::pair(&in_text, "record"), {&notes[Remark::marker_in_chat], "chat"}}) {
+       {std::pair(&in_text, "record"), {&notes[Notice::marker_in_chat], "chat"}}) {
     if (remark->count == 0) continue;
     notify(fmt::format(
         "text that spells a special token stays text in {}; data.parse_special_tokens decides that",
@@ -77,29 +77,29 @@ void announce_fields(const Source& source, const SourceNotes& notes, const Notif
 }
 
 void announce_remarks(const Source& source, const SourceNotes& notes, const Notify& notify) {
-  const auto say = [&](Remark kind, std::string_view before, std::string_view noun,
+  const auto say = [&](Notice kind, std::string_view before, std::string_view noun,
                        std::string_view after = {}) {
-    const RemarkCount& remark = notes[kind];
+    const NoticeCount& remark = notes[kind];
     if (remark.count == 0) return;
     const std::string& reason = remark.first.at(0).reason;
     notify(fmt::format("{} {}{}{}{}", before, describe_remark(source, remark, noun), after,
                        reason.empty() ? "" : ": ", reason));
   };
-  say(Remark::broken_record, "skipped", "broken record");
+  say(Notice::broken_record, "skipped", "broken record");
   for (const auto& [what, remark] : notes.template_remarks) {
     notify(fmt::format("in {}, {}", describe_remark(source, remark, "chat"), what));
   }
   // The rest was said of the same files under data.train.
   if (notes.is_held_out) return;
-  say(Remark::unwanted_record, "skipped", "record", " marked as not to be learnt");
-  say(Remark::empty_file, "skipped", "empty file");
-  say(Remark::empty_record, "skipped", "empty record");
-  say(Remark::unread_replies, "only \"text\" is read of", "record",
+  say(Notice::unwanted_record, "skipped", "record", " marked as not to be learnt");
+  say(Notice::empty_file, "skipped", "empty file");
+  say(Notice::empty_record, "skipped", "empty record");
+  say(Notice::unread_replies, "only \"text\" is read of", "record",
       " with replies beside it; data.record_kind chooses those instead");
-  say(Remark::same_replies, R"("chosen" and "rejected" are the same in)", "pair");
-  say(Remark::without_text, "the rules on characters, symbols and lines pass", "record",
+  say(Notice::same_replies, R"("chosen" and "rejected" are the same in)", "pair");
+  say(Notice::without_text, "the rules on characters, symbols and lines pass", "record",
       " of ready-made ids");
-  if (const auto& [count, first] = notes[Remark::records_read_as_text]; count > 0) {
+  if (const auto& [count, first] = notes[Notice::records_read_as_text]; count > 0) {
     notify(fmt::format("{} is read as plain text{}; name it .jsonl to read records",
                        origin_of(source, first.at(0).place).file.string(),
                        count > 1 ? fmt::format(", like {} more", count - 1) : ""));
@@ -145,8 +145,8 @@ Amount Amount::operator-(const Amount& part) const {
   return {documents - part.documents, tokens - part.tokens, bytes - part.bytes};
 }
 
-void SourceNotes::remark(Remark kind, int64_t file, int64_t line, std::string_view reason) {
-  RemarkCount& seen = remarks.at(static_cast<size_t>(kind));
+void SourceNotes::remark(Notice kind, int64_t file, int64_t line, std::string_view reason) {
+  NoticeCount& seen = remarks.at(static_cast<size_t>(kind));
   ++seen.count;
   if (seen.first.size() < kExamplesOfARemark) {
     seen.first.push_back({{.file = file, .line = line}, std::string(reason)});
@@ -154,26 +154,26 @@ void SourceNotes::remark(Remark kind, int64_t file, int64_t line, std::string_vi
 }
 
 void SourceNotes::note(const Document& document, bool spells_marker) {
-  const auto add = [&](Remark kind, std::string_view detail = {}) {
+  const auto add = [&](Notice kind, std::string_view detail = {}) {
     remark(kind, document.file, document.line, detail);
   };
-  if (document.fault) return add(Remark::broken_record, *document.fault);
+  if (document.fault) return add(Notice::broken_record, *document.fault);
   if (!document.unwanted_by.empty()) {
-    return add(Remark::unwanted_record, fmt::format("its \"{}\" says so", document.unwanted_by));
+    return add(Notice::unwanted_record, fmt::format("its \"{}\" says so", document.unwanted_by));
   }
-  if (document.sequences.empty()) return add(Remark::empty_record);
+  if (document.sequences.empty()) return add(Notice::empty_record);
   highest_id = std::max<int64_t>(highest_id, document.highest_id);
   if (!document.ends) return;
   ++records;
-  if (spells_marker) add(document.kinds.chat ? Remark::marker_in_chat : Remark::marker_in_text);
-  if (document.has_unread_replies) add(Remark::unread_replies);
+  if (spells_marker) add(document.kinds.chat ? Notice::marker_in_chat : Notice::marker_in_text);
+  if (document.has_unread_replies) add(Notice::unread_replies);
   if (document.kinds.pairs && document.sequences[0].tokens == document.sequences[1].tokens) {
-    add(Remark::same_replies);
+    add(Notice::same_replies);
   }
   add_field_names(document.unread_fields, unread_fields);
   add_field_names(document.template_fields, template_fields);
   for (const std::string& what : document.template_remarks) {
-    RemarkCount& seen = template_remarks[what];
+    NoticeCount& seen = template_remarks[what];
     if (seen.count++ == 0) seen.first.push_back({{.file = document.file, .line = document.line}});
   }
 }
@@ -184,7 +184,7 @@ std::string notes_to_json(const SourceNotes& notes) {
 
 SourceNotes notes_of(const TokenStore& store) {
   nlohmann::json notes = nlohmann::json::parse(store.notes());
-  while (notes["remarks"].size() < kRemarks) notes["remarks"].push_back(RemarkCount());
+  while (notes["remarks"].size() < kNotices) notes["remarks"].push_back(NoticeCount());
   return notes.get<SourceNotes>();
 }
 
@@ -202,8 +202,8 @@ void announce_notes(const Source& source, const DataOptions& options, const Noti
           "cuts a text file into documents",
           source.path(), counted(notes.other_portion, "document"));
     }
-    for (const auto& [kind, noun] : {std::pair(Remark::broken_record, "broken record"),
-                                     {Remark::unwanted_record, "unwanted record"}}) {
+    for (const auto& [kind, noun] : {std::pair(Notice::broken_record, "broken record"),
+                                     {Notice::unwanted_record, "unwanted record"}}) {
       if (notes[kind].count == 0) continue;
       refuse("{} holds no document, only {}: {}", source.path(),
              describe_remark(source, notes[kind], noun), notes[kind].first[0].reason);

@@ -32,7 +32,7 @@ struct Example {
   uint64_t lot = 0;      // the lowest are kept
 };
 
-enum class Remark : uint8_t {
+enum class Notice : uint8_t {
   empty_file,
   empty_record,
   broken_record,
@@ -44,9 +44,9 @@ enum class Remark : uint8_t {
   marker_in_text,
   marker_in_chat,
 };
-constexpr size_t kRemarks = 10;
+constexpr size_t kNotices = 10;
 
-struct RemarkCount {
+struct NoticeCount {
   int64_t count = 0;
   std::vector<Example> first;
 };
@@ -68,7 +68,7 @@ struct RuleDrops {
 
 // What preparing a source showed. It is cached with the tokens, so that every start can say it.
 struct SourceNotes {
-  std::array<RemarkCount, kRemarks> remarks;
+  std::array<NoticeCount, kNotices> remarks;
   int64_t text_files = 0;
   int64_t separators = 0;
   Boundary boundary{.id = -1};  // of its llm.c files, if it has any
@@ -80,12 +80,12 @@ struct SourceNotes {
   int64_t other_portion = 0;  // the records on the other side of data.valid_fraction
   std::set<std::string> unread_fields;
   std::set<std::string> template_fields;
-  std::map<std::string, RemarkCount> template_remarks;
+  std::map<std::string, NoticeCount> template_remarks;
 
   // `spells_marker` covers the document's earlier parts too.
   void note(const Document& document, bool spells_marker);
-  void remark(Remark kind, int64_t file, int64_t line, std::string_view reason = {});
-  const RemarkCount& operator[](Remark kind) const { return remarks.at(static_cast<size_t>(kind)); }
+  void remark(Notice kind, int64_t file, int64_t line, std::string_view reason = {});
+  const NoticeCount& operator[](Notice kind) const { return remarks.at(static_cast<size_t>(kind)); }
 };
 
 std::string notes_to_json(const SourceNotes& notes);

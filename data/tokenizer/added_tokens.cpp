@@ -1,7 +1,7 @@
 #include "data/tokenizer/added_tokens.h"
 
-#include "data/tokenizer/unicode.h"
 #include "core/utf8.h"
+#include "data/tokenizer/unicode.h"
 
 namespace lockstep {
 namespace {

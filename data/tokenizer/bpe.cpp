@@ -8,8 +8,8 @@
 #include "core/error.h"
 #include "core/integers.h"
 #include "core/text.h"
-#include "data/tokenizer/unicode.h"
 #include "core/utf8.h"
+#include "data/tokenizer/unicode.h"
 
 namespace lockstep {
 namespace {

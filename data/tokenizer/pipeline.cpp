@@ -5,8 +5,8 @@
 
 #include "core/error.h"
 #include "core/integers.h"
-#include "data/tokenizer/unicode.h"
 #include "core/utf8.h"
+#include "data/tokenizer/unicode.h"
 
 namespace lockstep {
 namespace {

@@ -2,8 +2,8 @@
 
 #include "core/error.h"
 #include "core/text.h"
-#include "data/tokenizer/unicode.h"
 #include "core/utf8.h"
+#include "data/tokenizer/unicode.h"
 
 namespace lockstep {
 namespace {
@@ -77,9 +77,9 @@ std::string normalized(std::span<const NormalizerStep> steps, std::string_view t
     } else if (const auto* strip = std::get_if<Strip>(&step)) {
       result = stripped_text(*strip, result, place);
     } else if (const auto* normalize = std::get_if<Normalize>(&step)) {
-      result = in_normal_form(result, normalize->form);
+      result = normalize_unicode(result, normalize->form);
     } else {
-      result = in_small_letters(result);
+      result = to_lowercase(result);
     }
   }
   return result;

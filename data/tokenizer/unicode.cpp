@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "core/error.h"
-#include "data/tokenizer/unicode_versions.h"
 #include "core/utf8.h"
+#include "data/tokenizer/unicode_versions.h"
 
 namespace lockstep {
 namespace {
@@ -78,18 +78,18 @@ bool is_white_space(char32_t code) {
   return category >= UTF8PROC_CATEGORY_ZS && category <= UTF8PROC_CATEGORY_ZP;
 }
 
-std::string in_small_letters(std::string_view text) {
+std::string to_lowercase(std::string_view text) {
   std::string result;
   for (; !text.empty(); text.remove_prefix(first_character(text).size())) {
     const char32_t code = code_of(first_character(text));
-    append_character(utf8proc_tolower(static_cast<int32_t>(recent_small_letter(code))), result);
+    append_character(utf8proc_tolower(static_cast<int32_t>(recent_lowercase(code))), result);
     // The one capital that becomes two characters.
     if (code == U'İ') append_character(0x307, result);
   }
   return result;
 }
 
-std::string in_normal_form(std::string_view text, NormalForm form) {
+std::string normalize_unicode(std::string_view text, NormalForm form) {
   const char32_t first_changed =
       form.composes && !form.compatible ? kFirstCombining : kFirstDecomposing;
   std::string result;

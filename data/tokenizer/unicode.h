@@ -15,10 +15,10 @@ struct NormalForm {
   bool composes = true;
   bool compatible = false;  // the forms with a K
 };
-std::string in_normal_form(std::string_view text, NormalForm form = {});
+std::string normalize_unicode(std::string_view text, NormalForm form = {});
 
 // Character by character, as the tokenizers library does.
-std::string in_small_letters(std::string_view text);
+std::string to_lowercase(std::string_view text);
 
 // Byte-level vocabularies write each byte as a printable character.
 std::string in_byte_alphabet(std::string_view bytes);

@@ -101,7 +101,7 @@ bool is_too_recent_to_normalize(char32_t code) {
   return lies_in(kLateCombining, code) || lies_in(kLateCompatible, code);
 }
 
-char32_t recent_small_letter(char32_t code) {
+char32_t recent_lowercase(char32_t code) {
   for (const auto& [capitals, small] : kLateCapitals) {
     if (code >= capitals.first && code <= capitals.last) return small + (code - capitals.first);
   }

@@ -21,7 +21,7 @@ std::vector<CodeRange> recent_members(std::string_view category);
 std::string punctuation_class();
 
 // The small letter of a capital that Unicode 15 lacks; else `code`.
-char32_t recent_small_letter(char32_t code);
+char32_t recent_lowercase(char32_t code);
 
 // Whether normalization would touch `code`, but by Unicode 9 does not.
 bool is_too_recent_to_normalize(char32_t code);

@@ -6,8 +6,8 @@
 
 #include "checkpoint/catalog.h"
 #include "checkpoint/manifest.h"
-#include "data/chat/chat_sources.h"
 #include "core/file.h"
+#include "data/chat/chat_sources.h"
 
 namespace lockstep {
 namespace {
@@ -29,8 +29,7 @@ void resolve_chat_settings(Config& config, const std::optional<Settings>& begun)
   DataOptions& data = config.data;
   const std::filesystem::path kept =
       config.run.dir / "kept" / kTokenizerFolder / "chat_template.jinja";
-  if (begun && !is_chat_template_name(data.chat_template) &&
-      !path_exists(data.chat_template) &&
+  if (begun && !is_chat_template_name(data.chat_template) && !path_exists(data.chat_template) &&
       path_exists(kept)) {
     data.chat_template = kept;
   }

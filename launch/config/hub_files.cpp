@@ -9,9 +9,9 @@
 #include "checkpoint/stored_model.h"
 #include "config/value_kinds.h"
 #include "core/error.h"
+#include "core/file.h"
 #include "hub/datasets.h"
 #include "hub/models.h"
-#include "core/file.h"
 
 namespace lockstep {
 namespace {

@@ -5,13 +5,13 @@
 #include "checkpoint/kept_files.h"
 #include "checkpoint/stored_model.h"
 #include "core/error.h"
+#include "core/file.h"
 #include "data/tokenizer.h"
 #include "launch/config/resolve_lora.h"
 #include "launch/config/resolve_shape.h"
 #include "launch/config/resolve_tokens.h"
 #include "model/hub/model_config.h"
 #include "model/hub/model_folder.h"
-#include "core/file.h"
 
 namespace lockstep {
 namespace {
@@ -67,8 +67,8 @@ void resolve_tokenizer(Config& config, const std::optional<Inheritance>& inherit
   const bool inherited = inheritance && tokenizer == inheritance->tokenizer;
   if (const auto kept = kept_tokenizer_for(config.run.dir, tokenizer, inherited)) {
     tokenizer = *kept;
-  } else if (!automatic && tokenizer != "bytes" && !path_exists(tokenizer) && !has_begun(config.run) &&
-             !config.run.fork_from) {
+  } else if (!automatic && tokenizer != "bytes" && !path_exists(tokenizer) &&
+             !has_begun(config.run) && !config.run.fork_from) {
     settings.refuse_key(
         "data.tokenizer",
         fmt::format("is neither auto, bytes nor a file: there is no {}", tokenizer));

@@ -5,8 +5,8 @@
 
 #include "checkpoint/stored_model.h"
 #include "core/error.h"
-#include "data/tokenizer.h"
 #include "core/file.h"
+#include "data/tokenizer.h"
 
 namespace lockstep {
 namespace {
@@ -77,8 +77,7 @@ void resolve_objective(Config& config, const UserSettings& settings) {
     settings.refuse_key("distill.teacher", "must name a model, since train.objective is distill");
   }
   // Only training needs the teacher, so a run that has lost it can still be looked into.
-  if (!path_exists(*distill.teacher) &&
-      path_exists(config.run.dir / kRunConfig)) {
+  if (!path_exists(*distill.teacher) && path_exists(config.run.dir / kRunConfig)) {
     return;
   }
   try {

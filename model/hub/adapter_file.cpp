@@ -7,11 +7,11 @@
 #include <utility>
 
 #include "core/error.h"
+#include "core/file.h"
 #include "model/file_names.h"
 #include "model/hub/model_folder.h"
 #include "model/lora.h"
 #include "model/token_tables.h"
-#include "core/file.h"
 
 namespace lockstep {
 namespace {
@@ -20,8 +20,7 @@ namespace fs = std::filesystem;
 using MaybeValues = std::optional<StoredValues>;
 
 File open_adapter_weights(const fs::path& folder) {
-  if (!path_exists(folder / kAdapterWeightsFile) &&
-      path_exists(folder / "adapter_model.bin")) {
+  if (!path_exists(folder / kAdapterWeightsFile) && path_exists(folder / "adapter_model.bin")) {
     refuse(
         "{} has its weights only as a PyTorch pickle (adapter_model.bin); load the adapter in PEFT "
         "and write it again with save_pretrained, which gives safetensors",

@@ -10,13 +10,13 @@
 #include <vector>
 
 #include "core/error.h"
+#include "core/file.h"
 #include "core/integers.h"
 #include "model/hub/adapter_file.h"
 #include "model/hub/model_folder.h"
 #include "model/hub/shape_fields.h"
 #include "model/merged_weights.h"
 #include "model/token_tables.h"
-#include "core/file.h"
 
 namespace lockstep {
 namespace {
@@ -122,9 +122,7 @@ class AdaptedWeights final : public WeightSource {
 
 }  // namespace
 
-bool is_adapter_folder(const fs::path& folder) {
-  return entry_exists(folder / kAdapterConfig);
-}
+bool is_adapter_folder(const fs::path& folder) { return entry_exists(folder / kAdapterConfig); }
 
 ModelShape adapted_shape(const fs::path& folder, const ModelShape& base_shape) {
   ModelShape shape = AdapterFile(folder, base_shape).shape();

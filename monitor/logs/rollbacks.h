@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "data/left_out.h"
+#include "data/skipped_rows.h"
 
 // A run's rollbacks, in its rollbacks.json. They lie outside the checkpoints, since each one goes
 // back to a checkpoint that knows nothing of it.

@@ -76,7 +76,7 @@ class CacheUpkeep : public Reading {
 class CacheReaders : public CacheUpkeep {
  protected:
   void SetUp() override {
-    if (!readers_of(std::array{folder.path()}).everyone) {
+    if (!read_access_of(std::array{folder.path()}).everyone) {
       GTEST_SKIP() << "the temporary folder is not open to all users";
     }
   }

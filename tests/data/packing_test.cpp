@@ -180,7 +180,7 @@ TEST(Pairs, EachLiesInOneRowChosenFirstOnceAnEpoch) {
     std::vector<std::pair<int64_t, int64_t>> seen;
     for (int64_t left = stream.steps_left(3); left > 0; --left) {
       stream.seek(position_from_json(position_to_json(stream.position())));
-      const StepRows step = draw_step(stream, 3, 0, LeftOut());
+      const StepRows step = draw_step(stream, 3, 0, SkippedRows());
       ASSERT_FALSE(step.rows.empty());
       const size_t before = seen.size();
       for (const Row& row : step.rows) {
@@ -233,7 +233,7 @@ TEST(LeavingOut, EveryOtherRowComesInItsOrderUnderItsNumber) {
     const int64_t batch = dice.between(1, 6);
     RowStream stream(corpus, rules);
     for (int64_t done = 0; done < 25; ++done) {
-      const StepRows step = draw_step(stream, batch, done, LeftOut(ranges));
+      const StepRows step = draw_step(stream, batch, done, SkippedRows(ranges));
       ASSERT_THAT(step.numbers, ::testing::ElementsAreArray(&expected[done * batch], batch));
       for (int64_t row = 0; row < batch; ++row) ASSERT_EQ(step.rows[row], all[step.numbers[row]]);
     }
@@ -243,7 +243,7 @@ TEST(LeavingOut, EveryOtherRowComesInItsOrderUnderItsNumber) {
 TEST(LeavingOut, CountedEpochsKeepTheirSteps) {
   const Corpus corpus{counting_source({2, 2, 2, 2, 2})};
   RowStream stream(corpus, {.seq_len = 2, .epochs = 2});
-  const LeftOut left_out({{1, 3}, {7, 7}});
+  const SkippedRows left_out({{1, 3}, {7, 7}});
   std::vector<Ids> steps;
   steps.reserve(6);
   for (int done = 0; done < 6; ++done) {
@@ -251,7 +251,7 @@ TEST(LeavingOut, CountedEpochsKeepTheirSteps) {
   }
   EXPECT_THAT(steps,
               ElementsAre(Ids{0, 1}, Ids{}, Ids{8, 9}, Ids{0, 1}, Ids{4, 5, 6, 7}, Ids{8, 9}));
-  EXPECT_THAT([] { LeftOut({{0, int64_t{1} << 40}}); }, refuses("the limit is 100,000,000"));
+  EXPECT_THAT([] { SkippedRows({{0, int64_t{1} << 40}}); }, refuses("the limit is 100,000,000"));
 }
 
 }  // namespace

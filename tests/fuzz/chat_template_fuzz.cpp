@@ -1,8 +1,8 @@
 // The input is a model's chat template.
 #include "data/chat/chat_template.h"
 #include "data/chat/jinja_parser.h"
-#include "tests/fuzz/fuzz_target.h"
 #include "data/tokenizer/read_tokenizer.h"
+#include "tests/fuzz/fuzz_target.h"
 
 namespace lockstep::testing {
 

@@ -1,8 +1,8 @@
 // The input is a text: it must come back whole, and as a reply be covered by the targets.
+#include "core/utf8.h"
 #include "data/chat/chat_template.h"
 #include "tests/fuzz/fuzz_target.h"
 #include "tests/tokenizer/made_chats.h"
-#include "core/utf8.h"
 
 namespace lockstep::testing {
 namespace {
@@ -30,7 +30,8 @@ void fuzz(std::string_view input) {
   require(is_utf8(bytes.decode(any)), "decoding gave something that is not UTF-8");
   check_text(bytes_chat, bytes, text);
   if (text.find("▁") == std::string::npos) check_text(pieces_chat, pieces, text);
-  require(in_normal_form(in_normal_form(text)) == in_normal_form(text), "form C is not stable");
+  require(normalize_unicode(normalize_unicode(text)) == normalize_unicode(text),
+          "form C is not stable");
 }
 
 }  // namespace lockstep::testing

@@ -1,7 +1,7 @@
+#include "core/output.h"
 #include "launch/command_line.h"
 #include "launch/program.h"
 #include "tests/launch/config_fixture.h"
-#include "core/output.h"
 
 namespace lockstep::testing {
 namespace {

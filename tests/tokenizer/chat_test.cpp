@@ -1,8 +1,8 @@
 // Where templates come from, and what they are given.
 
+#include "data/tokenizer/read_tokenizer.h"
 #include "tests/support/scratch_folder.h"
 #include "tests/tokenizer/made_chats.h"
-#include "data/tokenizer/read_tokenizer.h"
 
 namespace lockstep::testing {
 namespace {

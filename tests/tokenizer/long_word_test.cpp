@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "core/random.h"
-#include "data/records/part_cutter.h"
+#include "data/records/text_chunker.h"
 #include "tests/support/scratch_folder.h"
 #include "tests/tokenizer/made_tokenizers.h"
 
@@ -20,7 +20,7 @@ void expect_small_parts_with_the_same_ids(const TokenizerParts& parts, const std
   const std::filesystem::path file = "a.txt";
   Ids joined;
   size_t largest = 0;
-  PartCutter cutter(maker, file, false, [&](Input part) {
+  TextChunker cutter(maker, file, false, [&](Input part) {
     largest = std::max(largest, part.text.size());
     const Ids ids = maker.make(std::move(part), file, false).sequences.at(0).tokens;
     joined.insert(joined.end(), ids.begin(), ids.end());

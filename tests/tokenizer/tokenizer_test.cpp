@@ -1,10 +1,10 @@
 #include <random>
 
+#include "core/utf8.h"
+#include "data/tokenizer/read_tokenizer.h"
 #include "data/tokenizer/tokenize_file.h"
 #include "tests/support/scratch_folder.h"
 #include "tests/tokenizer/made_tokenizers.h"
-#include "core/utf8.h"
-#include "data/tokenizer/read_tokenizer.h"
 
 namespace lockstep::testing {
 namespace {
@@ -176,8 +176,8 @@ TEST(Tokenizer, WordsAreCutAsTheLibraryCutsThem) {
 }
 
 TEST(Tokenizer, FormCOrdersAndComposesMarks) {
-  EXPECT_EQ(in_normal_form("e\u0301 \u212B a\u0307\u0323 é\u0323"), "é Å ạ\u0307 ẹ\u0301");
-  EXPECT_EQ(in_normal_form("\u1100\u1161\u11A8 \uAC00\u11A7"), "\uAC01 \uAC00\u11A7");
+  EXPECT_EQ(normalize_unicode("e\u0301 \u212B a\u0307\u0323 é\u0323"), "é Å ạ\u0307 ẹ\u0301");
+  EXPECT_EQ(normalize_unicode("\u1100\u1161\u11A8 \uAC00\u11A7"), "\uAC01 \uAC00\u11A7");
 }
 
 TEST(Tokenizer, WhatIsNotKnownIsRefusedByName) {

@@ -1,4 +1,4 @@
-#include "data/records/part_cutter.h"
+#include "data/records/text_chunker.h"
 
 #include <algorithm>
 #include <bit>
@@ -26,7 +26,7 @@ bool ids_end_with(std::span<const int32_t> ids, std::span<const int32_t> end) {
 
 }  // namespace
 
-std::vector<int32_t> PartCutter::ids_between(size_t first, size_t last) const {
+std::vector<int32_t> TextChunker::ids_between(size_t first, size_t last) const {
   std::vector<int32_t> ids;
   maker_.tokenizer({file_, open_.line})
       .encode(std::string_view(open_.text).substr(first, last - first), ids, maker_.special_text());
@@ -34,7 +34,7 @@ std::vector<int32_t> PartCutter::ids_between(size_t first, size_t last) const {
 }
 
 // Tries the edges of words, and takes one if the ids before it stay the same whatever follows.
-std::optional<PartCutter::Cut> PartCutter::find_cut_at_gap(size_t from) const {
+std::optional<TextChunker::Cut> TextChunker::find_cut_at_gap(size_t from) const {
   const std::string_view text = open_.text;
   const size_t end = std::min(from + kPartBytes, text.size() - kContextBytes - 1);
   size_t tried = 0;
@@ -50,7 +50,7 @@ std::optional<PartCutter::Cut> PartCutter::find_cut_at_gap(size_t from) const {
 
 // Inside a word, such as a run of digits or of one letter, the tokens may depend on how far back it
 // began. So the context must lead to the very ids that the text has when it is read from `start`.
-std::optional<PartCutter::Cut> PartCutter::find_cut_in_word(size_t start, size_t from) const {
+std::optional<TextChunker::Cut> TextChunker::find_cut_in_word(size_t start, size_t from) const {
   const std::string_view text = open_.text;
   const auto starts_character = [&](size_t at) { return start_of_character(text, at) == at; };
   const size_t last = start_of_character(text, from + 2 * kContextBytes);
@@ -72,7 +72,7 @@ std::optional<PartCutter::Cut> PartCutter::find_cut_in_word(size_t start, size_t
   return std::nullopt;
 }
 
-void PartCutter::pass_on_parts() {
+void TextChunker::pass_on_parts() {
   size_t start = 0;
   while (searched_ + 2 * kPartBytes < open_.text.size()) {
     searched_ += kPartBytes;
@@ -96,7 +96,7 @@ void PartCutter::pass_on_parts() {
   searched_ -= start;
 }
 
-void PartCutter::add(Input input) {
+void TextChunker::add(Input input) {
   const bool is_text = input.kind == Input::Kind::text;
   if (!is_text && !joins_) return use_(std::move(input));
   if (open_.ends_document) {

@@ -1,4 +1,4 @@
-#include "data/records/first_defaults.h"
+#include "data/records/defaults_v1.h"
 
 #include <algorithm>
 #include <array>
@@ -110,7 +110,7 @@ RecordJson plain_replies(const RecordJson& object, RecordKind kind) {
 
 }  // namespace
 
-RecordJson as_first_defaults_read_it(RecordJson object, const DataOptions& options) {
+RecordJson as_read_by_defaults_v1(RecordJson object, const DataOptions& options) {
   if (!options.fields.empty()) {
     FieldReader mapped(object, options.fields);
     for (const auto& [field, columns] : options.fields) {

@@ -16,11 +16,11 @@ struct RowRange {
 using RowRanges = std::vector<RowRange>;
 
 // The rows that a run does not train on.
-class LeftOut {
+class SkippedRows {
  public:
   // The ranges may overlap, and come in any order. Refuses more rows than can be drawn and dropped
   // in about a minute.
-  explicit LeftOut(RowRanges ranges = {});
+  explicit SkippedRows(RowRanges ranges = {});
 
   const RowRanges& ranges() const { return ranges_; }
   bool contains(int64_t row) const;

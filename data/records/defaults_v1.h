@@ -8,6 +8,6 @@ namespace lockstep {
 // A run of run.defaults_version 1 must go on with the documents that it began with. This leaves of
 // a record what was read then, and refuses what was refused then, since data.on_bad_record may have
 // skipped it.
-RecordJson as_first_defaults_read_it(RecordJson object, const DataOptions& options);
+RecordJson as_read_by_defaults_v1(RecordJson object, const DataOptions& options);
 
 }  // namespace lockstep

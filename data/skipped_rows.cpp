@@ -1,4 +1,4 @@
-#include "data/left_out.h"
+#include "data/skipped_rows.h"
 
 #include <algorithm>
 
@@ -7,7 +7,7 @@
 
 namespace lockstep {
 
-LeftOut::LeftOut(RowRanges ranges) {
+SkippedRows::SkippedRows(RowRanges ranges) {
   constexpr int64_t kMostRows = 100'000'000;
   std::ranges::sort(ranges);
   for (const RowRange& range : ranges) {
@@ -25,12 +25,12 @@ LeftOut::LeftOut(RowRanges ranges) {
   }
 }
 
-bool LeftOut::contains(int64_t row) const {
+bool SkippedRows::contains(int64_t row) const {
   const auto range = std::ranges::lower_bound(ranges_, row, {}, &RowRange::last);
   return range != ranges_.end() && range->first <= row;
 }
 
-int64_t LeftOut::drawn_for(int64_t used) const {
+int64_t SkippedRows::drawn_for(int64_t used) const {
   int64_t drawn = used;
   for (const auto& [first, last] : ranges_) {
     if (first < drawn) drawn += last - first + 1;

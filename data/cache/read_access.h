@@ -11,19 +11,19 @@
 namespace lockstep {
 
 // Who besides its owner may read something.
-struct Readers {
+struct ReadAccess {
   bool everyone = false;
   std::optional<gid_t> group;  // counts only if not everyone may
 };
 
 // Those who can read all of the files, and pass through every folder above them. An access control
 // list may shut out anybody, so what has one counts as private.
-Readers readers_of(std::span<const std::filesystem::path> files);
+ReadAccess read_access_of(std::span<const std::filesystem::path> files);
 
 // Both leave another user's file as it is.
 // Gives the file to these readers, as far as the umask allows, and to no others.
-void share_with(const Readers& readers, const File& file);
+void share_with(const ReadAccess& readers, const File& file);
 // Only takes it from others.
-void limit_to(const Readers& readers, const File& file);
+void limit_to(const ReadAccess& readers, const File& file);
 
 }  // namespace lockstep

@@ -1,4 +1,4 @@
-#include "data/order/window.h"
+#include "data/order/packing_window.h"
 
 #include <algorithm>
 
@@ -9,7 +9,7 @@ namespace {
 
 // The items are the documents, each long one standing for its last piece, and then the other
 // pieces.
-Waiting piece_of(int64_t index, const Source& source, int64_t piece, int64_t item) {
+PendingItem piece_of(int64_t index, const Source& source, int64_t piece, int64_t item) {
   const auto& [documents, first_pieces] = source.long_documents(piece);
   if (item < source.documents()) {
     const bool is_long = std::ranges::binary_search(documents, item);
@@ -23,7 +23,7 @@ Waiting piece_of(int64_t index, const Source& source, int64_t piece, int64_t ite
 
 }  // namespace
 
-void Window::add(const Waiting& item, const Corpus& corpus, const RowRules& rules) {
+void PackingWindow::add(const PendingItem& item, const Corpus& corpus, const RowRules& rules) {
   const int64_t kept = rules.item_length(corpus[item.source], item.document);
   const int64_t left = (item.end > 0 ? std::min(item.end, kept) : kept) - item.offset;
   if (left <= 0) return;
@@ -31,18 +31,19 @@ void Window::add(const Waiting& item, const Corpus& corpus, const RowRules& rule
   lengths_.push_back(left);
 }
 
-void Window::draw(int64_t source, Cursor& cursor, const Corpus& corpus, const RowRules& rules) {
+void PackingWindow::draw(int64_t source, Cursor& cursor, const Corpus& corpus,
+                         const RowRules& rules) {
   const int64_t width = corpus[source].documents_an_item();
   int64_t item = cursor.drawn / width;
   if (cursor.key) item = permuted(*cursor.key, cursor.end(corpus[source]) / width, item);
   cursor.drawn += width;
   add(cursor.piece > 0 && width == 1 ? piece_of(source, corpus[source], cursor.piece, item)
-                                     : Waiting{.source = source, .document = item * width},
+                                     : PendingItem{.source = source, .document = item * width},
       corpus, rules);
 }
 
-Segment Window::take(size_t index, int64_t room) {
-  Waiting& item = waiting_[index];
+Segment PackingWindow::take(size_t index, int64_t room) {
+  PendingItem& item = waiting_[index];
   const Segment segment{item.source, item.document, item.offset, std::min(room, lengths_[index])};
   item.offset += segment.length;
   lengths_[index] -= segment.length;
@@ -53,7 +54,7 @@ Segment Window::take(size_t index, int64_t room) {
   return segment;
 }
 
-std::optional<size_t> Window::choose_whole(int64_t room) const {
+std::optional<size_t> PackingWindow::choose_whole(int64_t room) const {
   int64_t longest = 0;
   for (const int64_t length : lengths_) longest = std::max(longest, length <= room ? length : 0);
   if (longest == 0) return std::nullopt;
@@ -61,7 +62,7 @@ std::optional<size_t> Window::choose_whole(int64_t room) const {
   return std::ranges::find(lengths_, longest) - lengths_.begin();
 }
 
-std::optional<size_t> Window::first_loose(int64_t seq_len) const {
+std::optional<size_t> PackingWindow::first_loose(int64_t seq_len) const {
   for (size_t index = 0; index < waiting_.size(); ++index) {
     if (waiting_[index].end == 0 || lengths_[index] != seq_len) return index;
   }

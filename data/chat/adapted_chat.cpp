@@ -1,4 +1,4 @@
-#include "data/chat/fitted_chat.h"
+#include "data/chat/adapted_chat.h"
 
 #include <algorithm>
 #include <array>
@@ -6,9 +6,9 @@
 
 #include "core/error.h"
 #include "core/text.h"
+#include "core/utf8.h"
 #include "data/chat/chat_values.h"
 #include "data/chat/jinja_printing.h"
-#include "core/utf8.h"
 
 namespace lockstep {
 namespace {
@@ -58,13 +58,13 @@ jinja::Members members_of_json(std::string_view text, std::string_view what,
 
 class MessageFitter {
  public:
-  MessageFitter(const ChatProgram& program, const TemplateHabits& habits,
-                const TokenFinder& markers, ChatRemarks& remarks)
-      : program_(program), habits_(habits), markers_(markers), remarks_(remarks) {}
+  MessageFitter(const ChatProgram& program, const TemplateTraits& traits,
+                const TokenFinder& markers, ChatNotices& remarks)
+      : program_(program), traits_(traits), markers_(markers), remarks_(remarks) {}
 
-  void add(const Message& message, FittedChat& chat) {
-    FittedMessage fitted{message.role, guarded_text(message.content, markers_),
-                         message.role == "assistant" && message.learnt};
+  void add(const Message& message, AdaptedChat& chat) {
+    AdaptedMessage fitted{message.role, guarded_text(message.content, markers_),
+                          message.role == "assistant" && message.learnt};
     jinja::Members fields = members_of_json(message.fields, "a message's fields", markers_);
     const jinja::Value* content = jinja::find_member(fields, "content");
     const bool was_null = content != nullptr && content->is_none();
@@ -73,7 +73,7 @@ class MessageFitter {
              (field.first == "tool_calls" && !field.second.truth());
     });
     bool calls = fit_calls(fields);
-    if (message.role == "assistant" && habits_.is_plain_chatml) {
+    if (message.role == "assistant" && traits_.is_plain_chatml) {
       calls = calls && !write_calls(fields, fitted.content);
       write_reasoning(fields, fitted.content);
     }
@@ -92,9 +92,9 @@ class MessageFitter {
                                   printable(shortened(key, 40))));
     }
     const bool is_null = calls && text.empty() &&
-                         (habits_.needs_null_content || (was_null && habits_.takes_null_content));
+                         (traits_.needs_null_content || (was_null && traits_.takes_null_content));
     fields.insert(fields.begin(),
-                  {{"role", message.role}, {"content", is_null ? nullptr : habits_.content(text)}});
+                  {{"role", message.role}, {"content", is_null ? nullptr : traits_.content(text)}});
     chat.values.emplace_back(fields);
     chat.messages.push_back(std::move(fitted));
   }
@@ -117,11 +117,11 @@ class MessageFitter {
       if (function_of(call).member("name").if_string() == nullptr)
         refuse("one of \"tool_calls\" has no \"name\"");
       const jinja::Value arguments = function_of(call).member("arguments");
-      if (habits_.arguments == TemplateHabits::Arguments::text && arguments.if_mapping() != nullptr)
+      if (traits_.arguments == TemplateTraits::Arguments::text && arguments.if_mapping() != nullptr)
         call = with_function_member(call, "arguments", jinja::json_text(arguments));
-      if (habits_.arguments == TemplateHabits::Arguments::object &&
+      if (traits_.arguments == TemplateTraits::Arguments::object &&
           arguments.if_string() != nullptr) {
-        const std::string text = LaidOutChat(arguments.string()).text;
+        const std::string text = RenderedChat(arguments.string()).text;
         const auto parsed = value_of_json(is_blank_layout(text) ? "{}" : text, markers_);
         if (parsed && parsed->if_mapping() != nullptr)
           call = with_function_member(call, "arguments", *parsed);
@@ -151,7 +151,7 @@ class MessageFitter {
   }
 
   void write_reasoning(jinja::Members& fields, std::string& text) const {
-    if (!habits_.reasoning_key.empty() || habits_.reads_think_tags) return;
+    if (!traits_.reasoning_key.empty() || traits_.reads_think_tags) return;
     const auto found = std::ranges::find_if(fields, [&](const auto& field) {
       return is_reasoning_key(field.first) && field.second.if_string() != nullptr &&
              !is_blank_layout(field.second.string());
@@ -164,7 +164,7 @@ class MessageFitter {
         "reply between <think> and </think>");
   }
 
-  void fit_reasoning(jinja::Members& fields, FittedMessage& message) const {
+  void fit_reasoning(jinja::Members& fields, AdaptedMessage& message) const {
     jinja::Members found;
     for (const auto& [key, value] : fields) {
       const bool is_blank = value.if_string() != nullptr && is_blank_layout(value.string());
@@ -180,33 +180,33 @@ class MessageFitter {
       const bool is_read = jinja::mentions_key(program_.root, key);
       const bool is_first = &one == found.data();
       const bool moves = !is_read && is_first && text.if_string() != nullptr &&
-                         (!habits_.reasoning_key.empty() || habits_.reads_think_tags);
+                         (!traits_.reasoning_key.empty() || traits_.reads_think_tags);
       if (moves || (!is_first && text == found.front().second)) {
         std::erase_if(fields, [&](const auto& field) { return field.first == one.first; });
       } else {
         message.reasoning_keys.push_back(key);
       }
       if (!moves) continue;
-      if (habits_.reasoning_key.empty()) {
+      if (traits_.reasoning_key.empty()) {
         message.content = "<think>\n" + text.string() + "\n</think>\n\n" + message.content;
         message.has_joined_reasoning = true;
         remarks_.insert(
             "reasoning was put into the reply between <think> and </think>, where the template "
             "looks for it");
       } else {
-        jinja::set_member(fields, habits_.reasoning_key, text);
-        message.reasoning_keys.push_back(habits_.reasoning_key);
+        jinja::set_member(fields, traits_.reasoning_key, text);
+        message.reasoning_keys.push_back(traits_.reasoning_key);
         remarks_.insert(
             fmt::format("reasoning was moved to \"{}\", where the template looks for it",
-                        habits_.reasoning_key));
+                        traits_.reasoning_key));
       }
     }
   }
 
   const ChatProgram& program_;
-  const TemplateHabits& habits_;
+  const TemplateTraits& traits_;
   const TokenFinder& markers_;
-  ChatRemarks& remarks_;
+  ChatNotices& remarks_;
 };
 
 }  // namespace
@@ -237,16 +237,16 @@ jinja::Members template_variables(std::string_view json, std::span<const jinja::
   return variables;
 }
 
-FittedChat fit_chat(const Chat& chat, const ChatProgram& program, const TemplateHabits& habits,
-                    const TokenFinder& markers, ChatRemarks& remarks) {
-  FittedChat fitted;
+AdaptedChat adapt_chat(const Chat& chat, const ChatProgram& program, const TemplateTraits& traits,
+                       const TokenFinder& markers, ChatNotices& remarks) {
+  AdaptedChat fitted;
   fitted.variables = template_variables(chat.variables, std::array{&program.root}, markers);
   if (!chat.tools.empty()) {
     const jinja::Value tools = required_json(chat.tools, "the \"tools\"", markers);
     if (tools.truth() && tools.if_list() == nullptr) refuse("\"tools\" must be a list");
     if (tools.truth()) jinja::set_member(fitted.variables, "tools", tools);
   }
-  MessageFitter fitter(program, habits, markers, remarks);
+  MessageFitter fitter(program, traits, markers, remarks);
   for (const Message& message : chat.messages) fitter.add(message, fitted);
   return fitted;
 }

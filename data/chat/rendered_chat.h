@@ -9,15 +9,15 @@
 namespace lockstep {
 
 // What a template made of a conversation.
-struct LaidOutChat {
-  LaidOutChat() = default;
+struct RenderedChat {
+  RenderedChat() = default;
   // Takes the guards and the marks of generation blocks out of the renderer's text.
-  explicit LaidOutChat(std::string_view rendered);
+  explicit RenderedChat(std::string_view rendered);
 
   // Keeps the first `size` bytes.
   void cut(size_t size);
   // Adds `other` from its byte `from` on.
-  void append(const LaidOutChat& other, size_t from);
+  void append(const RenderedChat& other, size_t from);
 
   std::string text;
   std::vector<size_t> guards;       // where a message spells a marker, in ascending order

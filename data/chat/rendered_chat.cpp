@@ -1,13 +1,13 @@
-#include "data/chat/laid_out_chat.h"
+#include "data/chat/rendered_chat.h"
 
 #include <algorithm>
 
-#include "data/chat/jinja_renderer.h"
 #include "core/utf8.h"
+#include "data/chat/jinja_renderer.h"
 
 namespace lockstep {
 
-LaidOutChat::LaidOutChat(std::string_view rendered) {
+RenderedChat::RenderedChat(std::string_view rendered) {
   text.reserve(rendered.size());
   int open_blocks = 0;
   for (const char byte : rendered) {
@@ -24,14 +24,14 @@ LaidOutChat::LaidOutChat(std::string_view rendered) {
   }
 }
 
-void LaidOutChat::cut(size_t size) {
+void RenderedChat::cut(size_t size) {
   text.resize(size);
   std::erase_if(guards, [&](size_t at) { return at >= size; });
   std::erase_if(generated, [&](TextSpan span) { return span.begin >= size; });
   if (!generated.empty()) generated.back().end = std::min(generated.back().end, size);
 }
 
-void LaidOutChat::append(const LaidOutChat& other, size_t from) {
+void RenderedChat::append(const RenderedChat& other, size_t from) {
   const auto moved = [&](size_t at) { return text.size() + std::max(at, from) - from; };
   for (const size_t at : other.guards) {
     if (at >= from) guards.push_back(moved(at));

@@ -12,11 +12,11 @@
 namespace lockstep {
 
 // Written by no template, so that they can be found again.
-constexpr std::string_view kTrialQuestion = "Why do 7 foxes jump";
-constexpr std::string_view kTrialReply = "Zebras quietly vex 9 jumping dwarfs";
+constexpr std::string_view kProbeQuestion = "Why do 7 foxes jump";
+constexpr std::string_view kProbeReply = "Zebras quietly vex 9 jumping dwarfs";
 
 // What trial conversations show of a template.
-struct TemplateHabits {
+struct TemplateTraits {
   enum class Arguments : uint8_t { either, object, text };
 
   // A message's content: text, or a list of parts for a template that reads nothing else.
@@ -49,6 +49,7 @@ struct TemplateHabits {
 
 // Refuses a template that cannot lay out a question and its answer. `with_tools` is for one that
 // is only used for chats that have some.
-TemplateHabits find_habits(const ChatProgram& program, const Tokenizer& tokenizer, bool with_tools);
+TemplateTraits probe_template(const ChatProgram& program, const Tokenizer& tokenizer,
+                              bool with_tools);
 
 }  // namespace lockstep

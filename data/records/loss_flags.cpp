@@ -1,4 +1,4 @@
-#include "data/records/learn_marks.h"
+#include "data/records/loss_flags.h"
 
 #include <algorithm>
 #include <array>

@@ -18,10 +18,10 @@ inline std::string counted(int64_t count, std::string_view noun) {
 }
 
 // Counts the documents that something happened to, and remembers the first.
-class Tally {
+class DocumentCounter {
  public:
-  Tally() = default;
-  Tally(int64_t count, Origin first) : count_(count), first_(std::move(first)) {}
+  DocumentCounter() = default;
+  DocumentCounter(int64_t count, Origin first) : count_(count), first_(std::move(first)) {}
 
   void add(const Source& source, int64_t document) {
     if (count_++ == 0) first_ = source.origin(document);

@@ -1,4 +1,4 @@
-#include "data/records/passage.h"
+#include "data/records/cleaning_text.h"
 
 #include <algorithm>
 #include <span>
@@ -6,16 +6,16 @@
 namespace lockstep {
 namespace {
 
-Passage passage_of_completions(const Record& record) {
-  Passage passage{record.prompt + '\n' + record.completions[0]};
+CleaningText passage_of_completions(const Record& record) {
+  CleaningText passage{record.prompt + '\n' + record.completions[0]};
   if (record.completions.size() == 1) return passage;
   passage.rejected_start = passage.text.size();
   passage.text += '\n' + record.completions[1];
   return passage;
 }
 
-Passage passage_of_chats(const Record& record) {
-  Passage passage;
+CleaningText passage_of_chats(const Record& record) {
+  CleaningText passage;
   const auto append = [&](std::span<const Message> messages, bool system) {
     for (const Message& message : messages) {
       if ((message.role == "system") != system) continue;
@@ -35,7 +35,7 @@ Passage passage_of_chats(const Record& record) {
 
 }  // namespace
 
-Passage passage_of(const Record& record) {
+CleaningText cleaning_text_of(const Record& record) {
   return record.chats.empty() ? passage_of_completions(record) : passage_of_chats(record);
 }
 

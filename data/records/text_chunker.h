@@ -14,11 +14,11 @@ namespace lockstep {
 // Cuts long texts where the tokens on either side do not depend on the cut, so that one document
 // takes little memory and many threads. Each later part opens with some context, because a
 // tokenizer may treat the start of a text specially.
-class PartCutter {
+class TextChunker {
  public:
   // With `joins` it passes on whole documents instead, for those who must judge them.
-  PartCutter(const DocumentMaker& maker, const std::filesystem::path& file, bool joins,
-             UseInput use)
+  TextChunker(const DocumentMaker& maker, const std::filesystem::path& file, bool joins,
+              UseInput use)
       : maker_(maker), file_(file), joins_(joins), use_(std::move(use)) {}
 
   void add(Input input);

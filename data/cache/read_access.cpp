@@ -1,4 +1,4 @@
-#include "data/cache/readers.h"
+#include "data/cache/read_access.h"
 
 #include <sys/stat.h>
 #include <sys/xattr.h>
@@ -19,7 +19,7 @@ namespace fs = std::filesystem;
 
 constexpr const char* kAccessList = "system.posix_acl_access";
 
-Readers readers_of_entry(const fs::path& path) {
+ReadAccess readers_of_entry(const fs::path& path) {
   struct stat status {};
   if (::stat(path.c_str(), &status) != 0) return {};
   if (::getxattr(path.c_str(), kAccessList, nullptr, 0) > 0) return {};
@@ -28,9 +28,9 @@ Readers readers_of_entry(const fs::path& path) {
   return {(status.st_mode & (is_folder ? S_IXOTH : S_IROTH)) != 0, status.st_gid};
 }
 
-Readers common_readers(const Readers& a, const Readers& b) {
+ReadAccess common_readers(const ReadAccess& a, const ReadAccess& b) {
   if (a.everyone) return b;
-  return b.everyone || a.group == b.group ? a : Readers{};
+  return b.everyone || a.group == b.group ? a : ReadAccess{};
 }
 
 // umask() cannot ask without setting it, which other threads would see.
@@ -50,7 +50,8 @@ std::optional<struct stat> status_if_own(const File& file) {
 }
 
 // Sets those bits of `wanted` that let in none but `readers`.
-void set_mode(const File& file, const struct stat& status, const Readers& readers, mode_t wanted) {
+void set_mode(const File& file, const struct stat& status, const ReadAccess& readers,
+              mode_t wanted) {
   mode_t allowed = S_IRUSR | S_IWUSR;
   if (readers.everyone) {
     allowed |= S_IRGRP | S_IROTH;
@@ -70,8 +71,8 @@ void set_mode(const File& file, const struct stat& status, const Readers& reader
 
 }  // namespace
 
-Readers readers_of(std::span<const fs::path> files) {
-  Readers readers{.everyone = true};
+ReadAccess read_access_of(std::span<const fs::path> files) {
+  ReadAccess readers{.everyone = true};
   std::set<fs::path> seen;
   for (const fs::path& file : files) {
     std::error_code error;
@@ -85,7 +86,7 @@ Readers readers_of(std::span<const fs::path> files) {
   return readers;
 }
 
-void share_with(const Readers& readers, const File& file) {
+void share_with(const ReadAccess& readers, const File& file) {
   std::optional<struct stat> status = status_if_own(file);
   if (!status) return;
   const bool is_for_group = !readers.everyone && readers.group;
@@ -95,7 +96,7 @@ void share_with(const Readers& readers, const File& file) {
   set_mode(file, *status, readers, S_IRUSR | S_IWUSR | ~current_umask());
 }
 
-void limit_to(const Readers& readers, const File& file) {
+void limit_to(const ReadAccess& readers, const File& file) {
   if (const auto status = status_if_own(file)) set_mode(file, *status, readers, status->st_mode);
 }
 

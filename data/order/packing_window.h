@@ -15,15 +15,15 @@ constexpr int64_t kWholeWindow = 256;
 constexpr int64_t kSplitWindow = 32;
 
 // The items that were drawn and are not all in rows yet, oldest first.
-class Window {
+class PackingWindow {
  public:
-  const std::vector<Waiting>& waiting() const { return waiting_; }
+  const std::vector<PendingItem>& waiting() const { return waiting_; }
   int64_t size() const { return std::ssize(waiting_); }
   bool empty() const { return waiting_.empty(); }
   int64_t left_of_oldest() const { return lengths_.front(); }
 
   // Unless the rules leave nothing of it.
-  void add(const Waiting& item, const Corpus& corpus, const RowRules& rules);
+  void add(const PendingItem& item, const Corpus& corpus, const RowRules& rules);
   // Adds the next item of a source, which must have one left, and moves its cursor on.
   void draw(int64_t source, Cursor& cursor, const Corpus& corpus, const RowRules& rules);
 
@@ -35,7 +35,7 @@ class Window {
   std::optional<size_t> first_loose(int64_t seq_len) const;
 
  private:
-  std::vector<Waiting> waiting_;
+  std::vector<PendingItem> waiting_;
   std::vector<int64_t> lengths_;  // left of each, side by side for the search
 };
 

@@ -5,13 +5,13 @@
 #include <vector>
 
 #include "data/chat/chat.h"
-#include "data/chat/template_habits.h"
+#include "data/chat/template_traits.h"
 
 namespace lockstep {
 
-using ChatRemarks = std::set<std::string>;
+using ChatNotices = std::set<std::string>;
 
-struct FittedMessage {
+struct AdaptedMessage {
   std::string role;
   std::string content;  // with guards
   bool is_learnt_reply = false;
@@ -21,8 +21,8 @@ struct FittedMessage {
 };
 
 // A chat in the form that one template reads.
-struct FittedChat {
-  std::vector<FittedMessage> messages;
+struct AdaptedChat {
+  std::vector<AdaptedMessage> messages;
   jinja::Items values;       // of the same messages
   jinja::Members variables;  // with "tools", if there are any
 };
@@ -37,7 +37,7 @@ jinja::Members template_variables(std::string_view json, std::span<const jinja::
 
 // Moves reasoning to where the template looks for it, and gives tool calls the form that it takes.
 // Text that spells one of `markers` is guarded.
-FittedChat fit_chat(const Chat& chat, const ChatProgram& program, const TemplateHabits& habits,
-                    const TokenFinder& markers, ChatRemarks& remarks);
+AdaptedChat adapt_chat(const Chat& chat, const ChatProgram& program, const TemplateTraits& traits,
+                       const TokenFinder& markers, ChatNotices& remarks);
 
 }  // namespace lockstep

@@ -1,4 +1,4 @@
-#include "data/chat/template_habits.h"
+#include "data/chat/template_traits.h"
 
 #include <algorithm>
 #include <array>
@@ -15,7 +15,7 @@ namespace {
 using jinja::Items;
 using jinja::Value;
 
-constexpr std::string_view kTrialFollowUp = "And 3 more quails";
+constexpr std::string_view kProbeFollowUp = "And 3 more quails";
 constexpr std::string_view kTrialArguments = R"({"place": "Quito"})";
 
 Value trial_tools() {
@@ -36,24 +36,24 @@ std::string_view text_between(std::string_view text, std::string_view first,
   return text.substr(begin + first.size(), end - begin - first.size());
 }
 
-class HabitFinder {
+class TemplateProbe {
  public:
-  HabitFinder(const ChatProgram& program, const Tokenizer& tokenizer, bool with_tools)
+  TemplateProbe(const ChatProgram& program, const Tokenizer& tokenizer, bool with_tools)
       : program_(program),
         tokenizer_(tokenizer),
         plain_(program, with_tools ? jinja::Members{{"tools", trial_tools()}} : jinja::Members{},
                {}),
         with_tools_(program, {{"tools", trial_tools()}}, {}) {}
 
-  TemplateHabits run() {
+  TemplateTraits run() {
     const std::string answered = first_exchange();
     find_reply_layout(answered);
     find_missing_prompt();
-    find_call_habits();
-    find_reasoning_habits();
+    probe_tool_calls();
+    probe_reasoning();
     find_plain_chatml();
-    habits_.markers.assign(markers_.begin(), markers_.end());
-    return habits_;
+    traits_.markers.assign(markers_.begin(), markers_.end());
+    return traits_;
   }
 
  private:
@@ -66,7 +66,7 @@ class HabitFinder {
   // The opening, a question, and `more`. Empty if the template does not take them.
   std::string tried(ChatRenderer& renderer, const Items& more, bool prompts = false) {
     const std::string text =
-        renderer.attempt(conversation(more), prompts).value_or(LaidOutChat()).text;
+        renderer.attempt(conversation(more), prompts).value_or(RenderedChat()).text;
     for (const int32_t id : ids_of(text)) {
       if (tokenizer_.is_added(id)) markers_.insert(id);
     }
@@ -75,22 +75,22 @@ class HabitFinder {
 
   Items conversation(const Items& more) const {
     Items messages;
-    if (has_system_) messages.push_back(habits_.message("system", "Be brief."));
-    messages.push_back(habits_.message("user", kTrialQuestion));
+    if (has_system_) messages.push_back(traits_.message("system", "Be brief."));
+    messages.push_back(traits_.message("user", kProbeQuestion));
     messages.insert(messages.end(), more.begin(), more.end());
     return messages;
   }
 
-  Value reply() const { return habits_.message("assistant", kTrialReply); }
+  Value reply() const { return traits_.message("assistant", kProbeReply); }
 
   std::string first_exchange() {
     for (const int form : {0, 1, 2, 3}) {
       has_system_ = form % 2 == 1;
-      habits_.wants_parts = form >= 2;
+      traits_.wants_parts = form >= 2;
       std::string text = tried(plain_, {reply()});
-      if (has_text(text, kTrialQuestion) && has_text(text, kTrialReply)) return text;
+      if (has_text(text, kProbeQuestion) && has_text(text, kProbeReply)) return text;
     }
-    has_system_ = habits_.wants_parts = false;
+    has_system_ = traits_.wants_parts = false;
     plain_.whole(conversation({reply()}));
     refuse("it does not write a user's message and the assistant's reply");
   }
@@ -124,45 +124,45 @@ class HabitFinder {
   }
 
   void find_reply_layout(std::string_view answered) {
-    const size_t start = answered.rfind(kTrialReply);
+    const size_t start = answered.rfind(kProbeReply);
     const std::string prompt = tried(plain_, {}, true);
-    if (answered.starts_with(prompt) && has_text(prompt, kTrialQuestion) && prompt.size() <= start)
-      habits_.lead = answered.substr(prompt.size(), start - prompt.size());
+    if (answered.starts_with(prompt) && has_text(prompt, kProbeQuestion) && prompt.size() <= start)
+      traits_.lead = answered.substr(prompt.size(), start - prompt.size());
 
-    const std::string_view after = answered.substr(start + kTrialReply.size());
-    const std::string continued = tried(plain_, {reply(), habits_.message("user", kTrialFollowUp)});
-    const std::string_view gap = text_between(continued, kTrialReply, kTrialFollowUp);
+    const std::string_view after = answered.substr(start + kProbeReply.size());
+    const std::string continued = tried(plain_, {reply(), traits_.message("user", kProbeFollowUp)});
+    const std::string_view gap = text_between(continued, kProbeReply, kProbeFollowUp);
     std::string_view closing = shared_closing(after, gap, answered);
     if (closing.empty())
       closing = without_end_space(after.substr(0, end_of_stop(after).value_or(after.size())));
-    habits_.closing = closing;
-    habits_.trailer = after.substr(closing.size());
+    traits_.closing = closing;
+    traits_.trailer = after.substr(closing.size());
 
     const std::string_view ending =
         without_start_space(closing.empty() ? without_end_space(gap) : closing);
-    habits_.terminator = closing.empty() ? without_end_space(gap) : ending;
+    traits_.terminator = closing.empty() ? without_end_space(gap) : ending;
     if (const std::vector<int32_t> ids = ids_of(ending); !ids.empty()) {
       const int32_t id = closing.empty() ? ids.front() : ids.back();
-      if (tokenizer_.is_added(id)) habits_.terminator = *tokenizer_.pipeline().token_of(id);
+      if (tokenizer_.is_added(id)) traits_.terminator = *tokenizer_.pipeline().token_of(id);
     }
 
-    for (const int32_t id : ids_of(text_between(continued, kTrialQuestion, kTrialFollowUp))) {
+    for (const int32_t id : ids_of(text_between(continued, kProbeQuestion, kProbeFollowUp))) {
       // Replies spell the tags of their reasoning, and mean them.
       const std::string_view token = *tokenizer_.pipeline().token_of(id);
       if (tokenizer_.is_added(id) && !is_blank_layout(token) && !has_text(token, "think"))
-        habits_.turn_markers.push_back(id);
+        traits_.turn_markers.push_back(id);
     }
   }
 
   // One with a trailer writes its generation prompt unasked.
   void find_missing_prompt() {
-    if (jinja::mentions(program_.root, "add_generation_prompt") || is_blank_layout(habits_.lead) ||
-        !is_blank_layout(habits_.trailer))
+    if (jinja::mentions(program_.root, "add_generation_prompt") || is_blank_layout(traits_.lead) ||
+        !is_blank_layout(traits_.trailer))
       return;
     // A space belongs to the reply's first word.
-    const std::string opening = habits_.lead.substr(0, habits_.lead.find("<think>"));
-    habits_.missing_prompt = opening.substr(0, opening.find_last_not_of(' ') + 1);
-    habits_.lead.erase(0, habits_.missing_prompt.size());
+    const std::string opening = traits_.lead.substr(0, traits_.lead.find("<think>"));
+    traits_.missing_prompt = opening.substr(0, opening.find_last_not_of(' ') + 1);
+    traits_.lead.erase(0, traits_.missing_prompt.size());
   }
 
   Value call(const Value& content, const Value& arguments) const {
@@ -180,29 +180,29 @@ class HabitFinder {
     return has_text(text, "count_zebras") ? text : "";
   }
 
-  void find_call_habits() {
+  void probe_tool_calls() {
     const Value text = std::string(kTrialArguments);
     const Value object = *value_of_json(kTrialArguments, {});
-    Value content = habits_.content("");
-    habits_.needs_null_content =
+    Value content = traits_.content("");
+    traits_.needs_null_content =
         tried_call(content, object).empty() && tried_call(content, text).empty();
-    if (habits_.needs_null_content) content = nullptr;
+    if (traits_.needs_null_content) content = nullptr;
     const std::string from_object = tried_call(content, object);
     const std::string from_text = tried_call(content, text);
     const bool prints_python =
         has_text(from_object, "{'place'") && has_text(from_text, kTrialArguments);
     if (from_object == from_text || prints_python) {
-      habits_.arguments = TemplateHabits::Arguments::either;
+      traits_.arguments = TemplateTraits::Arguments::either;
     } else {
-      habits_.arguments =
-          from_object.empty() ? TemplateHabits::Arguments::text : TemplateHabits::Arguments::object;
+      traits_.arguments =
+          from_object.empty() ? TemplateTraits::Arguments::text : TemplateTraits::Arguments::object;
     }
     const Value arguments = from_object.empty() ? text : object;
     const std::string from_null = tried_call(nullptr, arguments);
     const std::string_view usual = from_object.empty() ? from_text : from_object;
-    habits_.needs_null_content &= !from_null.empty();
+    traits_.needs_null_content &= !from_null.empty();
     // Some print a null as it is.
-    habits_.takes_null_content =
+    traits_.takes_null_content =
         !from_null.empty() &&
         std::ranges::all_of(std::array{"None", "null"}, [&](const char* word) {
           const auto count = [&](std::string_view laid_out) {
@@ -213,67 +213,67 @@ class HabitFinder {
         });
 
     const std::string_view ended = usual.substr(
-        0, usual.size() - (usual.ends_with(habits_.trailer) ? habits_.trailer.size() : 0));
+        0, usual.size() - (usual.ends_with(traits_.trailer) ? traits_.trailer.size() : 0));
     const std::vector<int32_t> ids = ids_of(without_end_space(ended));
-    if (!habits_.closing.empty() && !ids.empty() && tokenizer_.is_special(ids.back()) &&
-        !ended.ends_with(habits_.terminator))
-      habits_.call_terminator = ids.back();
+    if (!traits_.closing.empty() && !ids.empty() && tokenizer_.is_special(ids.back()) &&
+        !ended.ends_with(traits_.terminator))
+      traits_.call_terminator = ids.back();
     const Value result =
-        with_member(habits_.message("tool", "4"), "tool_call_id", std::string("call12345"));
+        with_member(traits_.message("tool", "4"), "tool_call_id", std::string("call12345"));
     const std::string answered = tried(with_tools_, {call(content, arguments), result, reply()});
-    if (!habits_.closing.empty() || usual.empty() || !answered.starts_with(ended)) return;
+    if (!traits_.closing.empty() || usual.empty() || !answered.starts_with(ended)) return;
     // Where nothing closes a call, the model ends it by opening the result.
     const std::vector<int32_t> next = ids_of(answered.substr(ended.size()));
-    if (!next.empty() && tokenizer_.is_special(next[0])) habits_.call_terminator = next[0];
+    if (!next.empty() && tokenizer_.is_special(next[0])) traits_.call_terminator = next[0];
   }
 
   void find_plain_chatml() {
     const ChatProgram built_in(std::string(kChatKinds[0].source), {}, {});
     ChatRenderer chatml(built_in, {}, {});
-    const Items turns = {reply(), habits_.message("user", kTrialFollowUp)};
-    habits_.is_plain_chatml =
-        !habits_.wants_parts && std::ranges::all_of(std::array{true, false}, [&](bool has_system) {
+    const Items turns = {reply(), traits_.message("user", kProbeFollowUp)};
+    traits_.is_plain_chatml =
+        !traits_.wants_parts && std::ranges::all_of(std::array{true, false}, [&](bool has_system) {
           has_system_ = has_system;
           return tried(plain_, turns, true) == chatml.prompt(conversation(turns)).text;
         });
-    if (habits_.is_plain_chatml && !jinja::mentions_key(program_.root, "tool_calls"))
-      habits_.arguments = TemplateHabits::Arguments::object;
+    if (traits_.is_plain_chatml && !jinja::mentions_key(program_.root, "tool_calls"))
+      traits_.arguments = TemplateTraits::Arguments::object;
   }
 
-  void find_reasoning_habits() {
+  void probe_reasoning() {
     for (const char* key : {"thought", "thinking", "reasoning", "reasoning_content"}) {
-      if (jinja::mentions_key(program_.root, key)) habits_.reasoning_key = key;
+      if (jinja::mentions_key(program_.root, key)) traits_.reasoning_key = key;
     }
-    habits_.reads_think_tags = jinja::mentions_key(program_.root, "</think>");
+    traits_.reads_think_tags = jinja::mentions_key(program_.root, "</think>");
     has_system_ = true;
     tried(plain_, {reply()});
     has_system_ = false;
-    tried(plain_, {with_member(reply(), habits_.reasoning_key, std::string("Hm."))});
+    tried(plain_, {with_member(reply(), traits_.reasoning_key, std::string("Hm."))});
   }
 
   const ChatProgram& program_;
   const Tokenizer& tokenizer_;
   ChatRenderer plain_;
   ChatRenderer with_tools_;
-  TemplateHabits habits_;
+  TemplateTraits traits_;
   bool has_system_ = false;
   std::set<int32_t> markers_;
 };
 
 }  // namespace
 
-Value TemplateHabits::content(std::string text) const {
+Value TemplateTraits::content(std::string text) const {
   if (!wants_parts) return text;
   return Items{jinja::Members{{"type", std::string("text")}, {"text", std::move(text)}}};
 }
 
-Value TemplateHabits::message(const char* role, std::string_view text) const {
+Value TemplateTraits::message(const char* role, std::string_view text) const {
   return jinja::Members{{"role", std::string(role)}, {"content", content(std::string(text))}};
 }
 
-TemplateHabits find_habits(const ChatProgram& program, const Tokenizer& tokenizer,
-                           bool with_tools) {
-  return HabitFinder(program, tokenizer, with_tools).run();
+TemplateTraits probe_template(const ChatProgram& program, const Tokenizer& tokenizer,
+                              bool with_tools) {
+  return TemplateProbe(program, tokenizer, with_tools).run();
 }
 
 }  // namespace lockstep

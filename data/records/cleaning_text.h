@@ -10,7 +10,7 @@ namespace lockstep {
 
 // A record's text as cleaning sees it: its system prompts, which many records share; then its own
 // text; then a rejected reply, which is meant to be bad.
-struct Passage {
+struct CleaningText {
   std::string text;
   size_t own_start = 0;
   size_t rejected_start = std::string::npos;
@@ -24,6 +24,6 @@ struct Passage {
 };
 
 // Of a record with completions or chats.
-Passage passage_of(const Record& record);
+CleaningText cleaning_text_of(const Record& record);
 
 }  // namespace lockstep
