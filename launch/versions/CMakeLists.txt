@@ -1,6 +1,6 @@
 lockstep_library(versions PRIVATE lockstep_train lockstep_nccl_headers)
 # It reads the headers of libraries that the other folders keep to themselves.
-foreach(folder kernels parallel data train)
+foreach(folder kernels parallel data config checkpoint)
   target_include_directories(lockstep_versions SYSTEM PRIVATE
                              $<TARGET_PROPERTY:lockstep_${folder},INCLUDE_DIRECTORIES>)
 endforeach()
