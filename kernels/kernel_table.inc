@@ -59,6 +59,13 @@ KERNEL(paged_attention, (const PagedAttention& args), (args),
 KERNEL(swiglu_forward, (const View& gate_up, const View& y), (gate_up, y), reads(gate_up).writes(y))
 KERNEL(swiglu_backward, (const View& gate_up, const View& dy, const View& dgate_up),
        (gate_up, dy, dgate_up), reads(gate_up, dy).writes(dgate_up))
+KERNEL(geglu_forward, (const View& gate_up, GeluForm form, const View& y), (gate_up, form, y),
+       reads(gate_up).writes(y))
+KERNEL(geglu_backward, (const View& gate_up, GeluForm form, const View& dy, const View& dgate_up),
+       (gate_up, form, dy, dgate_up), reads(gate_up, dy).writes(dgate_up))
+KERNEL(cap_forward, (const View& x, Cap cap, const View& y), (x, cap, y), reads(x).writes(y))
+KERNEL(cap_backward, (const View& x, Cap cap, const View& dy, const View& dx), (x, cap, dy, dx),
+       reads(x, dy).writes(dx))
 KERNEL(gelu_forward, (const View& x, GeluForm form, const View& y), (x, form, y),
        reads(x).writes(y))
 KERNEL(gelu_backward, (const View& x, GeluForm form, const View& dy, const View& dx),

@@ -57,7 +57,7 @@ struct RmsNorm {
   View inverse_rms;  // fp32 [T, heads]
   View mean;         // optional fp32 [T, heads], which makes this LayerNorm; else the mean is 0
   View bias;         // optional, like the weight. Its gradient is sum_rows() of dy's heads.
-  float weight_offset = 0;  // added to the weight in fp32: Gemma stores its weights less 1
+  float weight_offset = 0;  // only without a mean: added to the weight in fp32, as in Gemma
 };
 
 // x, dy, dx_addend and dx may be strided.
@@ -87,6 +87,12 @@ struct Rope {
 
 // Which function stands for the normal distribution in gelu(x) = x * P(normal < x).
 enum class GeluForm : uint8_t { tanh, erf };
+
+// Keeps values between -limit and limit: by limit * tanh(x / limit) if soft, else by clamping.
+struct Cap {
+  float limit = 0;
+  bool soft = true;
+};
 
 // to = addend + scale * from, rounded once, for `heads` runs of `width` columns. Run h begins at
 // column h * from_step of `from`, and h * to_step of `to` and `addend`. So a from_step of 0 repeats
@@ -212,6 +218,13 @@ class Kernels {
   virtual void swiglu_forward(const View& gate_up, const View& y) = 0;
   // dgate_up may be the same memory as gate_up.
   virtual void swiglu_backward(const View& gate_up, const View& dy, const View& dgate_up) = 0;
+  // The same two with gelu in place of silu.
+  virtual void geglu_forward(const View& gate_up, GeluForm form, const View& y) = 0;
+  virtual void geglu_backward(const View& gate_up, GeluForm form, const View& dy,
+                              const View& dgate_up) = 0;
+  // An infinity becomes the limit. All views may be strided, and the same memory.
+  virtual void cap_forward(const View& x, Cap cap, const View& y) = 0;
+  virtual void cap_backward(const View& x, Cap cap, const View& dy, const View& dx) = 0;
   virtual void gelu_forward(const View& x, GeluForm form, const View& y) = 0;
   // dx may be the same memory as x or dy.
   virtual void gelu_backward(const View& x, GeluForm form, const View& dy, const View& dx) = 0;

@@ -27,6 +27,16 @@ constexpr uint32_t hash_salt(uint64_t key, int64_t index) {
 // One to one in `bits`, so that a single wrong value always changes the sum of the terms.
 constexpr uint32_t hash_term(uint32_t salt, uint32_t bits) { return mix32(bits ^ salt); }
 
+// A softcap of 0 is none.
+LOCKSTEP_RULE float soft_capped(float x, float softcap) {
+  return softcap == 0 ? x : softcap * tanhf(x / softcap);
+}
+
+// Its derivative, from its value.
+LOCKSTEP_RULE float soft_cap_slope(float capped, float softcap) {
+  return softcap == 0 ? 1 : 1 - capped / softcap * (capped / softcap);
+}
+
 LOCKSTEP_RULE float cross_entropy_of(const float* statistics) {
   return logf(statistics[Statistic::kSum]) +
          (statistics[Statistic::kLargest] - statistics[Statistic::kTarget]);

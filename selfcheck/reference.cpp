@@ -55,8 +55,12 @@ void attend(const AttentionInputs& in, int64_t token, int64_t head, Attended& re
   if (in.window > 0) count = std::min(count, in.window);
 
   std::vector<double> weights(count);
+  std::vector<double> slopes(count, 1);
   for (int64_t i = 0; i < count; ++i) {
     weights[i] = in.scale * dot(in.q, query, in.k, key(i), qk_size);
+    if (in.softcap == 0) continue;
+    slopes[i] = std::pow(std::cosh(weights[i] / in.softcap), -2);
+    weights[i] = in.softcap * std::tanh(weights[i] / in.softcap);
   }
   const double largest = *std::max_element(weights.begin(), weights.end());
   double total = 0;
@@ -70,7 +74,7 @@ void attend(const AttentionInputs& in, int64_t token, int64_t head, Attended& re
   const double mean = dot(in.dout, out, result.out, out, v_size);
   for (int64_t i = 0; i < count; ++i) {
     const double dscore =
-        in.scale * weights[i] * (dot(in.dout, out, in.v, value(i), v_size) - mean);
+        in.scale * slopes[i] * weights[i] * (dot(in.dout, out, in.v, value(i), v_size) - mean);
     add_scaled(result.dq, query, dscore, in.k, key(i), qk_size);
     add_scaled(result.dk, key(i), dscore, in.q, query, qk_size);
     add_scaled(result.dv, value(i), weights[i], in.dout, out, v_size);

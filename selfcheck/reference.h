@@ -72,6 +72,7 @@ struct AttentionInputs {
   Ints positions;
   double scale = 1;
   int64_t window = 0;
+  double softcap = 0;
 };
 struct Attended {
   Matrix out;

@@ -6,6 +6,7 @@
 #include <functional>
 
 #include "kernels/few_keys.h"
+#include "kernels/scalar_rules.h"
 
 namespace lockstep::cpu {
 namespace {
@@ -60,7 +61,10 @@ float out_dot_from_keys(const Simd& simd, const Attention& args, const View& dou
   float weights = 0;
   float weighted = 0;
   for (int64_t key = 0; key < keys.size(); ++key) {
-    const float weight = std::exp(scores[key] * args.scale - log_sum_exp);
+    const float weight =
+        args.softcap == 0
+            ? std::exp(scores[key] * args.scale - log_sum_exp)
+            : std::exp(soft_capped(scores[key] * args.scale, args.softcap) - log_sum_exp);
     weights += weight;
     weighted += weight * terms[key];
   }

@@ -92,7 +92,7 @@ class TaskRunner {
       score(tile);
       match(tile.v, at_.dout_columns, at_.v_size, tile.keys, at_.dscores, if_last(next(args_.q)));
       simd_.softmax.differentiate(columns(at_.scores, tile.keys.size()), get(at_.dscores),
-                                  get(at_.log_sum_exp), get(at_.dots), args_.scale);
+                                  get(at_.log_sum_exp), get(at_.dots), args_.scale, args_.softcap);
       if (task_.makes_dq) {
         mix_keys(tile.k, at_.qk_size, at_.dscores, tile.keys, first > keys.first,
                  if_last(own(gradients.dq)));
@@ -147,6 +147,7 @@ class TaskRunner {
     const Range keys = tile.keys;
     const auto [next_k, next_v] = cache_.sources(keys.end);
     match(tile.k, at_.q_columns, at_.qk_size, keys, at_.scores, {next_k, next_v});
+    if (args_.softcap != 0) simd_.softmax.cap(columns(at_.scores, keys.size()), args_.softcap);
     if (keys.end - 1 > queries_.first || queries_.end - keys.first > window_) {
       simd_.softmax.mask(columns(at_.scores, keys.size()), queries_.first - keys.first, window_);
     }

@@ -140,6 +140,21 @@ class CpuKernels final : public Kernels {
                [&](Range rows) { simd_.activation.swiglu_backward(gate_up, dy, dgate_up, rows); });
   }
 
+  void geglu_forward(const View& gate_up, GeluForm form, const View& y) override {
+    split_rows(y, [&](Range rows) { simd_.activation.geglu(gate_up, form, {}, y, rows); });
+  }
+
+  void geglu_backward(const View& gate_up, GeluForm form, const View& dy,
+                      const View& dgate_up) override {
+    split_rows(dy, [&](Range rows) { simd_.activation.geglu(gate_up, form, dy, dgate_up, rows); });
+  }
+
+  void cap_forward(const View& x, Cap cap, const View& y) override { cap_backward(x, cap, {}, y); }
+
+  void cap_backward(const View& x, Cap cap, const View& dy, const View& dx) override {
+    split_rows(x, [&](Range rows) { simd_.activation.cap(x, cap, dy, dx, rows); });
+  }
+
   void gelu_forward(const View& x, GeluForm form, const View& y) override {
     split_rows(x, [&](Range rows) { simd_.activation.gelu(x, form, {}, y, rows); });
   }

@@ -64,7 +64,7 @@ __device__ __forceinline__ Gate gate_of(float x, GeluForm form) {
   return {share, fmaf(-share, share, share) * fmaf(square, 3 * kCubic, kLinear)};
 }
 
-// The backward pass if there is a dy, else the forward pass.
+// Each of these three is the backward pass if there is a dy, else the forward pass.
 __global__ void __launch_bounds__(kBlock)
     gelu_kernel(const View x, GeluForm form, const View dy, const View out) {
   const auto [row, col] = place_of_pack<kAnyCount>(thread_in_grid(), x.cols);
@@ -76,6 +76,45 @@ __global__ void __launch_bounds__(kBlock)
     const Gate gate = gate_of(values[i], form);
     values[i] =
         dy ? gradient[i] * fmaf(values[i], gate.density, gate.share) : values[i] * gate.share;
+  }
+  any_row(out, row).store(col, values);
+}
+
+__global__ void __launch_bounds__(kBlock)
+    geglu_kernel(const View gate_up, GeluForm form, const View dy, const View out) {
+  const int64_t cols = gate_up.cols / 2;
+  const auto [row, col] = place_of_pack<kAnyCount>(thread_in_grid(), cols);
+  if (row >= gate_up.rows) return;
+  AnyFloats gates = any_row(gate_up, row, 0, cols).load(col);
+  AnyFloats ups = any_row(gate_up, row, cols, cols).load(col);
+  const AnyFloats gradient = any_row(dy, row).load(col);
+#pragma unroll
+  for (int i = 0; i < kAnyCount; ++i) {
+    const Gate gate = gate_of(gates[i], form);
+    const float activated = gates[i] * gate.share;
+    gates[i] = ups[i] * (dy ? gradient[i] * fmaf(gates[i], gate.density, gate.share) : activated);
+    ups[i] = gradient[i] * activated;
+  }
+  any_row(out, row, 0, cols).store(col, gates);
+  if (dy) any_row(out, row, cols, cols).store(col, ups);
+}
+
+__global__ void __launch_bounds__(kBlock)
+    cap_kernel(const View x, Cap cap, float inverse_limit, const View dy, const View out) {
+  const auto [row, col] = place_of_pack<kAnyCount>(thread_in_grid(), x.cols);
+  if (row >= x.rows) return;
+  AnyFloats values = any_row(x, row).load(col);
+  const AnyFloats gradient = any_row(dy, row).load(col);
+#pragma unroll
+  for (int i = 0; i < kAnyCount; ++i) {
+    if (cap.soft) {
+      const float share = tanhf(values[i] * inverse_limit);
+      values[i] = dy ? gradient[i] * fmaf(-share, share, 1) : cap.limit * share;
+    } else if (fabsf(values[i]) > cap.limit) {
+      values[i] = dy ? gradient[i] * 0 : copysignf(cap.limit, values[i]);
+    } else if (dy) {
+      values[i] = gradient[i];
+    }
   }
   any_row(out, row).store(col, values);
 }
@@ -95,6 +134,27 @@ void swiglu_backward(const LaunchContext& context, const View& gate_up, const Vi
     launch_threads(context, swiglu_backward_kernel<T>, count_packs<kPack<T>>(dy.rows, dy.cols),
                    gate_up, dy, dgate_up);
   });
+}
+
+void geglu_forward(const LaunchContext& context, const View& gate_up, GeluForm form,
+                   const View& y) {
+  geglu_backward(context, gate_up, form, {}, y);
+}
+
+void geglu_backward(const LaunchContext& context, const View& gate_up, GeluForm form,
+                    const View& dy, const View& dgate_up) {
+  launch_threads(context, geglu_kernel, count_packs<kAnyCount>(gate_up.rows, gate_up.cols / 2),
+                 gate_up, form, dy, dgate_up);
+}
+
+void cap_forward(const LaunchContext& context, const View& x, Cap cap, const View& y) {
+  cap_backward(context, x, cap, {}, y);
+}
+
+void cap_backward(const LaunchContext& context, const View& x, Cap cap, const View& dy,
+                  const View& dx) {
+  launch_threads(context, cap_kernel, count_packs<kAnyCount>(x.rows, x.cols), x, cap, 1 / cap.limit,
+                 dy, dx);
 }
 
 void gelu_forward(const LaunchContext& context, const View& x, GeluForm form, const View& y) {

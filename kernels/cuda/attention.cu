@@ -8,6 +8,7 @@
 #include "kernels/cuda/launchers.h"
 #include "kernels/cuda/staging.h"
 #include "kernels/few_keys.h"
+#include "kernels/scalar_rules.h"
 
 namespace lockstep::cuda {
 namespace {
@@ -57,7 +58,10 @@ __global__ void __launch_bounds__(kBlock)
       const float term = sum_lanes<kDotLanes>(lane_dot(
           gradient, row_of<T>(args.v, key) + int64_t{kv_head} * shape.v_size, shape.v_size));
       if (back >= keys) continue;
-      const float weight = expf(fmaf(score, args.scale, -args.log_sum_exp.as<float>()[index]));
+      const float log_sum_exp = args.log_sum_exp.as<float>()[index];
+      const float weight = expf(args.softcap == 0
+                                    ? fmaf(score, args.scale, -log_sum_exp)
+                                    : soft_capped(score * args.scale, args.softcap) - log_sum_exp);
       weights += weight;
       weighted = fmaf(weight, term, weighted);
     }
@@ -68,9 +72,12 @@ __global__ void __launch_bounds__(kBlock)
 
 AttentionKernels kernels_for(const Attention& args) {
   if (!suits_tensor_cores(args)) return plain_attention_kernels();
-  const HeadShape shape = head_shape(args);
-  return {kMmaForwardRows, mma_backward_rows(std::max(shape.qk_size, shape.v_size)),
-          mma_attention_forward, mma_attention_backward};
+  AttentionKernels kernels = {};
+  with_mma_shape(args, [&]<typename T, int kQk, int kV, bool kMayCap>(T, Widths<kQk, kV, kMayCap>) {
+    kernels = {mma_forward_rows(kV), mma_backward_rows(kQk), mma_attention_forward,
+               mma_attention_backward};
+  });
+  return kernels;
 }
 
 struct TileOperand {
@@ -115,9 +122,9 @@ void with_plan(const LaunchContext& context, const Attention& args, int tile_row
 
 bool suits_tensor_cores(const Attention& args) {
   const HeadShape shape = head_shape(args);
-  const auto suits = [](int size, int widest) { return size % kChunk == 0 && size <= widest; };
-  return args.q.dtype != DType::fp32 && suits(shape.qk_size, kWidestMmaKey) &&
-         suits(shape.v_size, kWidestMmaHead) && args.scale > 0;
+  const auto suits = [](int size) { return size % kChunk == 0 && size <= kWidestMmaHead; };
+  return args.q.dtype != DType::fp32 && suits(shape.qk_size) &&
+         suits(shape.v_size) && args.scale > 0;
 }
 
 void attention_forward(const LaunchContext& context, const Attention& args) {

@@ -45,6 +45,7 @@ std::string AttentionChoice::prepare(const LaunchContext& context, const Attenti
   };
   const AttentionShape shape = shape_of(largest);
   if (!why_not_cudnn_.empty()) return ours(why_not_cudnn_);
+  if (largest.softcap != 0) return ours("the model soft-caps its attention scores");
   if (!suits_cudnn(shape, capability_)) {
     return ours(fmt::format("on this card cuDNN has no {} attention for heads of {} and {}",
                             name_of(shape.dtype), shape.qk_size, shape.v_size));
@@ -84,7 +85,7 @@ bool AttentionChoice::ran_on_cudnn(const LaunchContext& context, const Attention
                                    const Run& run) {
   const AttentionShape shape = shape_of(args);
   const auto views = {args.q, args.k, args.v, args.out};
-  if (!why_not_cudnn_.empty() || args.q.rows <= 1 || !suits_cudnn(shape, capability_) ||
+  if (!why_not_cudnn_.empty() || args.q.rows <= 1 || args.softcap != 0 || !suits_cudnn(shape, capability_) ||
       !std::ranges::all_of(views, has_aligned_rows)) {
     return false;
   }

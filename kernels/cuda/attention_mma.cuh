@@ -17,13 +17,14 @@ constexpr int kMmaThreads = kMmaWarps * kWarp;
 constexpr int kMmaRows = 16;
 // The 16-bit elements that cp.async and ldmatrix move as one.
 constexpr int kChunk = 8;
-constexpr int kWidestMmaHead = 128;
+constexpr int kUsualMmaHead = 128;
 // Latent attention's queries and keys are wider than its values.
-constexpr int kWidestMmaKey = 192;
+constexpr int kLatentMmaKey = 192;
+constexpr int kWidestMmaHead = 256;
 constexpr float kLog2E = 1.44269504088896341F;
 
 // As many rows as the registers allow: each fragment that a warp reads then serves more products.
-constexpr int kMmaForwardRows = 128;
+constexpr int mma_forward_rows(int v_size) { return v_size <= kUsualMmaHead ? 128 : 64; }
 constexpr int mma_backward_rows(int head_size) { return head_size <= 64 ? 128 : 64; }
 
 // These need 16-bit views whose heads are whole, aligned chunks, and a positive scale.
@@ -32,7 +33,8 @@ void mma_attention_forward(const LaunchContext& context, const Attention& args,
 void mma_attention_backward(const LaunchContext& context, const Attention& args,
                             const AttentionGradients& gradients, const TilePlan& plan);
 
-template <int kQk, int kV>
+// Only the kernels with kMayCap look at the soft cap, so the others keep their registers.
+template <int kQk, int kV, bool kMayCap = false>
 struct Widths {};
 
 // Calls body(T{}, Widths{}) with the instantiation that serves `args`.
@@ -41,10 +43,15 @@ void with_mma_shape(const Attention& args, const Body& body) {
   const HeadShape shape = head_shape(args);
   const int size = std::max(shape.qk_size, shape.v_size);
   const auto with_widths = [&](auto element) {
+    if (size > kLatentMmaKey || shape.v_size > kUsualMmaHead ||
+        (args.softcap != 0 && size > kUsualMmaHead)) {
+      return body(element, Widths<kWidestMmaHead, kWidestMmaHead, true>{});
+    }
+    if (args.softcap != 0) return body(element, Widths<kUsualMmaHead, kUsualMmaHead, true>{});
     if (size <= 32) return body(element, Widths<32, 32>{});
     if (size <= 64) return body(element, Widths<64, 64>{});
-    if (size <= kWidestMmaHead) return body(element, Widths<kWidestMmaHead, kWidestMmaHead>{});
-    return body(element, Widths<kWidestMmaKey, kWidestMmaHead>{});
+    if (size <= kUsualMmaHead) return body(element, Widths<kUsualMmaHead, kUsualMmaHead>{});
+    return body(element, Widths<kLatentMmaKey, kUsualMmaHead>{});
   };
   if (args.q.dtype == DType::bf16) return with_widths(__nv_bfloat16{});
   return with_widths(__half{});
@@ -80,7 +87,7 @@ template <typename T, int kHead>
 struct SharedTile {
   static constexpr int kChunks = kHead / kChunk;
   // Neighbouring lanes copy this many chunks of a row at once.
-  static constexpr int kLaneChunks = kWarp % kChunks == 0 ? kChunks : 8;
+  static constexpr int kLaneChunks = 16 % kChunks == 0 ? kChunks : 8;
   T* data;
 
   // `first` is a multiple of 8, which keeps the permutation.
@@ -170,6 +177,36 @@ __device__ __forceinline__ void add_product(Fragments<kRows, kHead>& sum,
     }
   }
 }
+
+// Attention's soft cap, for products that are yet to be scaled.
+struct ProductCap {
+  float limit;     // softcap / scale; 0 for none
+  float exponent;  // 2 log2(e) / limit
+  float inverse;   // 1 / limit
+
+  explicit ProductCap(const Attention& args)
+      : limit(args.softcap / args.scale),
+        exponent(limit == 0 ? 0 : 2 * kLog2E / limit),
+        inverse(limit == 0 ? 0 : 1 / limit) {}
+
+  // tanh(x) = 1 - 2 / (exp(2x) + 1), to about 2e-7.
+  template <int kRows, int kCols>
+  __device__ __forceinline__ void apply(Fragments<kRows, kCols>& products) const {
+    if (limit == 0) return;
+#pragma unroll
+    for (int i = 0; i < products.kLaneRows; ++i) {
+#pragma unroll
+      for (int j = 0; j < products.kLaneCols; ++j) {
+        products(i, j) = limit - __fdividef(2 * limit, fast_exp2(products(i, j) * exponent) + 1);
+      }
+    }
+  }
+
+  // The derivative, from a capped product. It is 1 with no cap.
+  __device__ __forceinline__ float slope(float capped) const {
+    return fmaf(-capped * inverse, capped * inverse, 1);
+  }
+};
 
 // Sets the scores that the mask hides to minus infinity. With kKeyRows, rows are keys.
 template <bool kKeyRows, int kRows, int kCols>

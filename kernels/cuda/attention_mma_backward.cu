@@ -9,16 +9,23 @@
 //   keys         k, v      q, dout   dk, dv
 //
 // In each pair, the first is a factor of the scores and the second of their weights' gradient.
+// The widest heads' dk and dv do not both fit in the registers, so each gets a block of its own.
 namespace lockstep::cuda {
 namespace {
 
-constexpr int kStreamedRows = 32;
 constexpr int kStages = 2;
+// Few enough for the 99 KiB of shared memory that some cards give a block.
+constexpr int streamed_rows(int v_size) { return v_size <= kUsualMmaHead ? 32 : 16; }
+
+// The gradients that a block fills.
+enum class Fills : uint8_t { dq, dk, dv, dk_and_dv };
+constexpr int blocks_for_keys(int v_size) { return v_size <= kUsualMmaHead ? 1 : 2; }
 
 struct BackwardArguments {
   Attention attention;
   AttentionGradients gradients;
   HeadShape shape;
+  ProductCap cap;
 };
 
 // What the softmax's derivative needs to know of a query.
@@ -37,6 +44,7 @@ struct Factors {
 template <typename T, int kQk, int kV>
 struct BackwardShared {
   static constexpr int kOwnedRows = mma_backward_rows(kQk);
+  static constexpr int kStreamedRows = streamed_rows(kV);
   Factors<T, kOwnedRows, kQk, kV> owned;
   Factors<T, kStreamedRows, kQk, kV> streamed[kStages];
   float statistics[kStages][kStatistics][kStreamedRows];
@@ -64,13 +72,15 @@ __device__ __forceinline__ void fetch_factors(Factors<T, kRows, kQk, kV>& to,
 }
 
 // A warp's share of a block's work.
-template <bool kOwnsKeys, typename T, int kQk, int kV>
+template <Fills kFills, typename T, int kQk, int kV, bool kMayCap>
 struct OwnedRows {
   using Shared = BackwardShared<T, kQk, kV>;
+  static constexpr bool kOwnsKeys = kFills != Fills::dq;
+  static constexpr bool kFillsValues = kFills == Fills::dv || kFills == Fills::dk_and_dv;
+  static constexpr int kStreamedRows = Shared::kStreamedRows;
   static constexpr int kRows = Shared::kOwnedRows / kMmaWarps;
-  // Streamed rows at a time. Beside the widest dk and dv, a whole stage's scores would spill.
-  static constexpr int kCols =
-      kOwnsKeys && kQk > kWidestMmaHead ? kStreamedRows / 2 : kStreamedRows;
+  // Streamed rows at a time. Beside wide dk and dv, or the cap's slopes, more would spill.
+  static constexpr int kCols = kOwnsKeys && (kQk > kUsualMmaHead || kMayCap) ? 16 : kStreamedRows;
   using Scores = Fragments<kRows, kCols>;
 
   Shared& shared;
@@ -88,16 +98,16 @@ struct OwnedRows {
   }
 
   __device__ __forceinline__ void take(int stage, int first_streamed, CausalMask mask,
-                                       float scale) {
+                                       float scale, const ProductCap& cap) {
 #pragma unroll 1
     for (int row = 0; row < kStreamedRows; row += kCols) {
-      take_rows(stage, row, first_streamed + row, mask, scale);
+      take_rows(stage, row, first_streamed + row, mask, scale, cap);
     }
   }
 
   // kCols of the stage's rows, from `row` on.
   __device__ __forceinline__ void take_rows(int stage, int row, int first_streamed, CausalMask mask,
-                                            float scale) {
+                                            float scale, const ProductCap& cap) {
     const auto statistic = [&](Statistic which, int i, int j) {
       return kOwnsKeys ? shared.statistics[stage][which][row + fragment_col(j)]
                        : own_statistics[which][i];
@@ -111,15 +121,22 @@ struct OwnedRows {
     const auto value_factor = shared.streamed[stage].value_factor().from_row(row);
 
     Scores weights = multiply_transposed<kRows, kCols>(own_score_factor(), score_factor);
+    [[maybe_unused]] Scores slopes;
+    if constexpr (kMayCap) {
+      cap.apply(weights);
+      for_each_score([&](int i, int j) { slopes(i, j) = cap.slope(weights(i, j)); });
+    }
     hide_scores<kOwnsKeys>(weights, mask, queries, keys);
     for_each_score([&](int i, int j) {
       weights(i, j) = fast_exp2(fmaf(weights(i, j), scale, -kLog2E * statistic(kLogSumExp, i, j)));
     });
+    if constexpr (kFills == Fills::dv) return add_product(value_gradient, weights, value_factor);
     Scores dscores = multiply_transposed<kRows, kCols>(own_value_factor(), value_factor);
     for_each_score([&](int i, int j) {
       dscores(i, j) = weights(i, j) * (dscores(i, j) - statistic(kOutDot, i, j));
+      if constexpr (kMayCap) dscores(i, j) *= slopes(i, j);
     });
-    if constexpr (kOwnsKeys) add_product(value_gradient, weights, value_factor);
+    if constexpr (kFillsValues) add_product(value_gradient, weights, value_factor);
     add_product(score_gradient, dscores, score_factor);
   }
 
@@ -147,10 +164,12 @@ struct OwnedRows {
 
   __device__ __forceinline__ void store(const BackwardArguments& args, const Tile& tile, int head) {
     const AttentionGradients& gradients = args.gradients;
+    if constexpr (kFills != Fills::dv) {
     store_rows(
         score_gradient, [&](int) { return args.attention.scale; }, own_score_factor(),
         head_view(kOwnsKeys ? gradients.dk : gradients.dq, tile, head, args.shape.qk_size), first);
-    if constexpr (kOwnsKeys) {
+    }
+    if constexpr (kFillsValues) {
       store_rows(
           value_gradient, [](int) { return 1.0F; }, own_value_factor(),
           head_view(gradients.dv, tile, head, args.shape.v_size), first);
@@ -163,16 +182,17 @@ struct Cursor {
   int head;
   int first;
 
-  __device__ __forceinline__ void advance(Span rows) {
-    first += kStreamedRows;
+  __device__ __forceinline__ void advance(int step, Span rows) {
+    first += step;
     if (first >= rows.end) *this = {head + 1, rows.begin};
   }
 };
 
-template <bool kOwnsKeys, typename T, int kQk, int kV>
+template <Fills kFills, typename T, int kQk, int kV, bool kMayCap>
 __device__ __forceinline__ void differentiate_tile(const BackwardArguments& args, const Tile* tiles,
                                                    unsigned job) {
-  using Warp = OwnedRows<kOwnsKeys, T, kQk, kV>;
+  using Warp = OwnedRows<kFills, T, kQk, kV, kMayCap>;
+  constexpr bool kOwnsKeys = Warp::kOwnsKeys;
   auto& shared = *dynamic_shared<typename Warp::Shared>();
   const HeadShape& shape = args.shape;
   const int heads = kOwnsKeys ? shape.kv_heads : shape.heads;
@@ -188,8 +208,7 @@ __device__ __forceinline__ void differentiate_tile(const BackwardArguments& args
   const int warp_index = uniform_warp();
   const auto fetch_next = [&](int stage) {
     fetch_factors<!kOwnsKeys>(shared.streamed[stage], args, tile, next.head, next.first);
-    if (kOwnsKeys && warp_index < kStatistics) {
-      static_assert(kStreamedRows == kWarp);
+    if (kOwnsKeys && warp_index < kStatistics && lane_in_warp() < Warp::kStreamedRows) {
       const int query = next.first + lane_in_warp();
       cp_async_4(&shared.statistics[stage][warp_index][lane_in_warp()],
                  statistic_of(args, tile, warp_index, next.head, query), query < tile.length);
@@ -206,23 +225,27 @@ __device__ __forceinline__ void differentiate_tile(const BackwardArguments& args
     cp_async_wait<0>();
     __syncthreads();  // this stage is here, and the other is used up
     const int first_streamed = next.first;
-    next.advance(streamed);
+    next.advance(Warp::kStreamedRows, streamed);
     if (next.head < end_head) fetch_next(stage ^ 1);
     if (warp.first < tile.length)
-      warp.take(stage, first_streamed, mask, args.attention.scale * kLog2E);
+      warp.take(stage, first_streamed, mask, args.attention.scale * kLog2E, args.cap);
   }
   warp.store(args, tile, head);
 }
 
 // One launch for both kinds, so that the many light blocks of queries fill in behind those of keys.
-template <typename T, int kQk, int kV>
+template <typename T, int kQk, int kV, bool kMayCap>
 __global__ void __launch_bounds__(kMmaThreads, 2)
     mma_attention_backward_kernel(const BackwardArguments args, const Tile* tiles,
                                   unsigned key_jobs) {
-  if (blockIdx.x < key_jobs) {
-    differentiate_tile<true, T, kQk, kV>(args, tiles, blockIdx.x);
+  if (blockIdx.x >= key_jobs) {
+    differentiate_tile<Fills::dq, T, kQk, kV, kMayCap>(args, tiles, blockIdx.x - key_jobs);
+  } else if constexpr (blocks_for_keys(kV) == 1) {
+    differentiate_tile<Fills::dk_and_dv, T, kQk, kV, kMayCap>(args, tiles, blockIdx.x);
+  } else if (blockIdx.x % 2 == 0) {
+    differentiate_tile<Fills::dk, T, kQk, kV, kMayCap>(args, tiles, blockIdx.x / 2);
   } else {
-    differentiate_tile<false, T, kQk, kV>(args, tiles, blockIdx.x - key_jobs);
+    differentiate_tile<Fills::dv, T, kQk, kV, kMayCap>(args, tiles, blockIdx.x / 2);
   }
 }
 
@@ -230,11 +253,12 @@ __global__ void __launch_bounds__(kMmaThreads, 2)
 
 void mma_attention_backward(const LaunchContext& context, const Attention& args,
                             const AttentionGradients& gradients, const TilePlan& plan) {
-  with_mma_shape(args, [&]<typename T, int kQk, int kV>(T, Widths<kQk, kV>) {
-    launch(mma_attention_backward_kernel<T, kQk, kV>,
-           narrow<int32_t>(plan.slots * (args.kv_heads + args.heads)), kMmaThreads,
-           sizeof(BackwardShared<T, kQk, kV>), context.stream, {args, gradients, head_shape(args)},
-           plan.tiles, narrow<unsigned>(plan.slots * args.kv_heads));
+  with_mma_shape(args, [&]<typename T, int kQk, int kV, bool kMayCap>(T, Widths<kQk, kV, kMayCap>) {
+ const int64_t key_jobs = plan.slots * args.kv_heads * blocks_for_keys(kV);
+    launch(mma_attention_backward_kernel<T, kQk, kV, kMayCap>,
+           narrow<int32_t>(key_jobs + plan.slots * args.heads), kMmaThreads,
+           sizeof(BackwardShared<T, kQk, kV>), context.stream, {args, gradients, head_shape(args), ProductCap(args)},
+           plan.tiles, narrow<unsigned>(key_jobs));
   });
 }
 

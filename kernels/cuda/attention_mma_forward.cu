@@ -5,13 +5,14 @@
 namespace lockstep::cuda {
 namespace {
 
-constexpr int kWarpRows = kMmaForwardRows / kMmaWarps;
+constexpr int warp_rows(int v_size) { return mma_forward_rows(v_size) / kMmaWarps; }
 // Keys at a time. Beside the widest heads' sums, the scores of 48 already spill on sm_120.
-constexpr int keys_for(int qk_size) { return qk_size < kWidestMmaHead ? 64 : 32; }
+constexpr int keys_for(int qk_size) { return qk_size < kUsualMmaHead ? 64 : 32; }
 
 // The softmax of a lane's rows so far, in base 2.
 template <int kHead, int kKeys>
 struct RunningSoftmax {
+  static constexpr int kWarpRows = warp_rows(kHead);
   static constexpr int kRows = Fragments<kWarpRows, kHead>::kLaneRows;
   Fragments<kWarpRows, kHead> weighted = {};
   float largest[kRows];
@@ -47,9 +48,12 @@ struct RunningSoftmax {
 
 // A block takes one head of a tile of queries. Values arrive while it multiplies by the keys, and
 // the next keys while it multiplies by the values.
-template <typename T, int kQk, int kV>
+template <typename T, int kQk, int kV, bool kMayCap>
 __global__ void __launch_bounds__(kMmaThreads, 2)
-    mma_attention_forward_kernel(const Attention args, const HeadShape shape, const Tile* tiles) {
+    mma_attention_forward_kernel(const Attention args, const HeadShape shape, const Tile* tiles,
+ const ProductCap cap) {
+  constexpr int kBlockRows = mma_forward_rows(kV);
+  constexpr int kWarpRows = warp_rows(kV);
   constexpr int kKeys = keys_for(kQk);
   const Tile tile = tiles[blockIdx.x / shape.heads];
   if (tile.length == 0) return;
@@ -57,17 +61,17 @@ __global__ void __launch_bounds__(kMmaThreads, 2)
   const View k = head_view(args.k, tile, head / shape.group, shape.qk_size);
   const View v = head_view(args.v, tile, head / shape.group, shape.v_size);
   const CausalMask mask(args);
-  const Span block_queries = rows_of_tile<false>(tile, kMmaForwardRows);
+  const Span block_queries = rows_of_tile<false>(tile, kBlockRows);
   const Span block_keys = mask.keys_of(block_queries);
   const int warp_row = uniform_warp() * kWarpRows;
   const int first_query = block_queries.begin + warp_row;
   const Span queries = {first_query, first_query + kWarpRows};
 
   const SharedTile<T, kQk> q_tile = {dynamic_shared<T>()};
-  const SharedTile<T, kQk> k_tile = q_tile.from_row(kMmaForwardRows);
+  const SharedTile<T, kQk> k_tile = q_tile.from_row(kBlockRows);
   const SharedTile<T, kV> v_tile = {k_tile.from_row(kKeys).data};
   const SharedTile<T, kQk> warp_q = q_tile.from_row(warp_row);
-  q_tile.template fetch<kMmaForwardRows>(head_view(args.q, tile, head, shape.qk_size),
+  q_tile.template fetch<kBlockRows>(head_view(args.q, tile, head, shape.qk_size),
                                          block_queries.begin);
   k_tile.template fetch<kKeys>(k, block_keys.begin);
   cp_async_commit();
@@ -88,6 +92,7 @@ __global__ void __launch_bounds__(kMmaThreads, 2)
     if (keys.end < block_keys.end) k_tile.template fetch<kKeys>(k, keys.end);
     cp_async_commit();
     if (!works) continue;
+    if constexpr (kMayCap) cap.apply(scores);
     hide_scores<false>(scores, mask, queries, keys);
     softmax.weigh(scores, args.scale * kLog2E);
     add_product(softmax.weighted, scores, v_tile);
@@ -112,10 +117,10 @@ __global__ void __launch_bounds__(kMmaThreads, 2)
 
 void mma_attention_forward(const LaunchContext& context, const Attention& args,
                            const TilePlan& plan) {
-  with_mma_shape(args, [&]<typename T, int kQk, int kV>(T, Widths<kQk, kV>) {
-    launch(mma_attention_forward_kernel<T, kQk, kV>, narrow<int32_t>(plan.slots * args.heads),
-           kMmaThreads, sizeof(T) * (kMmaForwardRows * kQk + keys_for(kQk) * (kQk + kV)),
-           context.stream, args, head_shape(args), plan.tiles);
+  with_mma_shape(args, [&]<typename T, int kQk, int kV, bool kMayCap>(T, Widths<kQk, kV, kMayCap>) {
+    launch(mma_attention_forward_kernel<T, kQk, kV, kMayCap>, narrow<int32_t>(plan.slots * args.heads),
+           kMmaThreads, sizeof(T) * (mma_forward_rows(kV) * kQk + keys_for(kQk) * (kQk + kV)),
+           context.stream, args, head_shape(args), plan.tiles, ProductCap(args));
   });
 }
 

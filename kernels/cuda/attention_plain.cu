@@ -3,6 +3,7 @@
 
 #include "kernels/cuda/attention_tiles.cuh"
 #include "kernels/cuda/packs.cuh"
+#include "kernels/scalar_rules.h"
 
 // Attention in fp32 multiply-adds. A block of 16 x 16 threads works on 64 x 64 squares, a thread on
 // every 16th row and column. It fills kPanels squares' width of its result; a wider head takes
@@ -161,7 +162,8 @@ __global__ void __launch_bounds__(kBlock)
     Patch weights = dot_rows(shared, q, queries.begin, k, first_key);
     for_each_element([&](int i, int j) {
       const bool seen = mask.sees(queries.begin + patch_row(i), first_key + patch_col(j));
-      weights.at[i][j] = seen ? __fmul_rn(weights.at[i][j], args.scale) : -INFINITY;
+      const float score = soft_capped(__fmul_rn(weights.at[i][j], args.scale), args.softcap);
+      weights.at[i][j] = seen ? score : -INFINITY;
     });
 #pragma unroll
     for (int i = 0; i < kOwn; ++i) {
@@ -220,9 +222,12 @@ __device__ __forceinline__ void add_head(Result& result, SharedSquares& shared,
       const int key = kOwnsKeys ? own.begin + patch_row(i) : first + patch_col(j);
       float weight = 0;
       if (query < tile.length && mask.sees(query, key)) {
-        weight = expf(__fmul_rn(weights.at[i][j], args.scale) - *row_of<float>(log_sum_exp, query));
-        if (kOf != Gradient::v)
-          weight *= (dweights.at[i][j] - *row_of<float>(out_dots, query)) * args.scale;
+        const float score = soft_capped(__fmul_rn(weights.at[i][j], args.scale), args.softcap);
+        weight = expf(score - *row_of<float>(log_sum_exp, query));
+        if (kOf != Gradient::v) {
+          weight *= (dweights.at[i][j] - *row_of<float>(out_dots, query)) * args.scale *
+                    soft_cap_slope(score, args.softcap);
+        }
       }
       weights.at[i][j] = weight;
     });

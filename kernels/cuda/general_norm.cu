@@ -69,7 +69,7 @@ __global__ void __launch_bounds__(kBlock) general_forward_kernel(const View x, c
     AnyFloats values = load_centred(in, col, mean);
 #pragma unroll
     for (int i = 0; i < kAnyCount; ++i)
-      values[i] = fmaf(values[i] * inverse_rms, weight[i], bias[i]);
+      values[i] = fmaf(values[i] * inverse_rms, weight[i] + norm.weight_offset, bias[i]);
     head.in(norm.y).store(col, values);
   }
 }
@@ -117,7 +117,7 @@ __global__ void __launch_bounds__(kBlock) general_backward_kernel(const RmsNormB
     const AnyFloats weight = any_row(args.weight, 0).load(col);
 #pragma unroll
     for (int i = 0; i < kAnyCount; ++i) {
-      products = fmaf(pack.dy[i] * weight[i], pack.n[i], products);
+      products = fmaf(pack.dy[i] * (weight[i] + args.weight_offset), pack.n[i], products);
       total = fmaf(pack.dy[i], weight[i], total);
     }
   }
@@ -130,7 +130,7 @@ __global__ void __launch_bounds__(kBlock) general_backward_kernel(const RmsNormB
     AnyFloats dx = head.in(args.dx_addend).load(col);
 #pragma unroll
     for (int i = 0; i < kAnyCount; ++i) {
-      const float dn = fmaf(pack.dy[i], weight[i], -mean_dn);
+      const float dn = fmaf(pack.dy[i], weight[i] + args.weight_offset, -mean_dn);
       dx[i] = fmaf(inverse_rms, fmaf(-pack.n[i], projection, dn), dx[i]);
     }
     head.in(args.dx).store(col, dx);

@@ -45,12 +45,14 @@ template <bool kCentred>
 struct NormRow {
   float inverse_rms;
   float mean;
+  float weight_offset;
   float projection = 0;  // mean(dn * n), once reduce() has run
   float mean_dn = 0;     // likewise
 
   __device__ __forceinline__ NormRow(const RmsNormBackward& args, int64_t row)
       : inverse_rms(args.inverse_rms.as<float>()[row]),
-        mean(kCentred ? args.mean.as<float>()[row] : 0) {}
+        mean(kCentred ? args.mean.as<float>()[row] : 0),
+ weight_offset(args.weight_offset) {}
 
   __device__ __forceinline__ float centred(float x) const { return kCentred ? x - mean : x; }
 
@@ -61,7 +63,7 @@ struct NormRow {
     const auto weight = unpack(packed_weight);
 #pragma unroll
     for (int i = 0; i < kPack<T>; ++i) {
-      projection = fmaf(dy[i] * weight[i], centred(x[i]), projection);
+      projection = fmaf(dy[i] * (kCentred ? weight[i] : weight[i] + weight_offset), centred(x[i]), projection);
       if (kCentred) mean_dn += dy[i] * weight[i];
     }
   }
@@ -83,7 +85,7 @@ struct NormRow {
 #pragma unroll
     for (int i = 0; i < kPack<T>; ++i) {
       const float n = centred(x[i]) * inverse_rms;
-      const float dn = kCentred ? dy[i] * weight[i] - mean_dn : dy[i] * weight[i];
+      const float dn = kCentred ? dy[i] * weight[i] - mean_dn : dy[i] * (weight[i] + weight_offset);
       dx[i] = fmaf(inverse_rms, fmaf(-n, projection, dn), dx[i]);
       sums.weight[i] = fmaf(dy[i], n, sums.weight[i]);
       if (kCentred) sums.bias[i] += dy[i];

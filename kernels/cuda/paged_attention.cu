@@ -4,6 +4,7 @@
 #include "kernels/cuda/launchers.h"
 #include "kernels/cuda/packs.cuh"
 #include "kernels/cuda/threads.cuh"
+#include "kernels/scalar_rules.h"
 
 namespace lockstep::cuda {
 namespace {
@@ -54,6 +55,7 @@ __global__ void __launch_bounds__(kPagedThreads) paged_attention_kernel(const Pa
       const int64_t slot =
           blocks[key / args.block_tokens] * args.block_tokens + key % args.block_tokens;
       score = args.scale * dot_heads(query, row_of<T>(args.k, slot) + kv_head * qk_size, qk_size);
+      score = soft_capped(score, args.softcap);
       value = row_of<T>(args.v, slot) + kv_head * v_size;
     }
     // This barrier also ends the last turn's use of the weights, and the next one publishes them.

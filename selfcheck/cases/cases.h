@@ -43,6 +43,7 @@ struct AttentionShape {
   int64_t gap = 0;
   float sharpness = 2;  // the deviation of the scores
   int64_t rotated = 0;  // how many of a head's last elements the backward pass turns back
+  float softcap = 0;
 };
 KernelCase attention_case(const AttentionShape& shape);
 
@@ -93,6 +94,7 @@ struct NormShape {
   int64_t gap = 0;
   bool in_place = false;
   bool frozen = false;
+  float weight_offset = 0;
 };
 KernelCase general_norm_case(const NormShape& shape);
 
@@ -106,6 +108,8 @@ KernelCase rope_case(int64_t rows, int64_t heads, int64_t rotated, bool inverse,
                      const RopeLayout& layout = {});
 // `alias` is x, or dy.
 KernelCase gelu_case(int64_t rows, int64_t cols, GeluForm form, float deviation, Alias alias);
+KernelCase geglu_case(int64_t rows, int64_t cols, GeluForm form, bool in_place);
+KernelCase cap_case(int64_t rows, int64_t cols, Cap cap, int64_t gap, bool in_place);
 KernelCase swiglu_case(int64_t rows, int64_t cols, float deviation, bool in_place);
 
 struct LossShape {

@@ -39,6 +39,10 @@ Cases attention_cases() {
       {.lengths = {30}, .qk_size = 16, .window = int64_t{1} << 20},
       {.lengths = {80}, .qk_size = 32, .sharpness = 60},
       {.lengths = {21, 2}, .heads = 2, .kv_heads = 2, .qk_size = 192, .v_size = 128, .window = 9},
+      {.lengths = {70, 3}, .heads = 2, .kv_heads = 1, .qk_size = 256, .window = 40},
+      {.lengths = {35, 2}, .heads = 2, .kv_heads = 1, .qk_size = 256, .softcap = 3},
+      {.lengths = {131}, .qk_size = 16, .window = 70, .sharpness = 20, .softcap = 5},
+      {.lengths = {9, 4}, .heads = 2, .kv_heads = 2, .qk_size = 7, .softcap = 50},
   };
   Cases cases;
   for (const AttentionShape& shape : shapes) cases.push_back(attention_case(shape));
@@ -110,6 +114,8 @@ Cases general_norm_cases() {
       general_norm_case({.rows = 3, .size = 40, .gap = 24, .in_place = true, .frozen = true}),
       general_norm_case({.rows = 41, .size = 24, .bias = true}),
       general_norm_case({.rows = 3, .heads = 2, .size = 21, .centred = true, .bias = true}),
+      general_norm_case({.rows = 5, .size = 75, .weight_offset = 1}),
+      general_norm_case({.rows = 3, .heads = 2, .size = 21, .weight_offset = 1}),
       general_norm_case({.rows = 7, .heads = 3, .size = 19, .gap = 38}),
       general_norm_case({.rows = 3, .heads = 2, .size = 128, .gap = 8, .in_place = true})};
 }
@@ -157,6 +163,7 @@ Cases paged_attention_cases() {
       {{.lengths = {150, 4}, .heads = 2, .kv_heads = 2, .qk_size = 16, .window = 40}},
       {{.lengths = {19}, .heads = 2, .qk_size = 576, .v_size = 512}, 16, true},
       {{.lengths = {200}, .qk_size = 32, .sharpness = 60}, 1},
+      {{.lengths = {70, 2}, .heads = 2, .qk_size = 16, .softcap = 1.5F}},
   };
   Cases cases;
   for (const PagedShape& shape : shapes) cases.push_back(paged_attention_case(shape));
@@ -190,6 +197,12 @@ std::vector<KernelFamily> kernel_families() {
        {swiglu_case(5, 37, 2, false), swiglu_case(1, 1, 1, true), swiglu_case(3, 128, 2, true),
         swiglu_case(4, 51, 50, true)}},
       {"gelu", gelu_cases()},
+      {"geglu",
+       {geglu_case(5, 37, GeluForm::tanh, false), geglu_case(1, 1, GeluForm::tanh, true),
+        geglu_case(3, 128, GeluForm::erf, true)}},
+      {"cap",
+       {cap_case(5, 37, {2}, 3, false), cap_case(3, 128, {30}, 0, true),
+        cap_case(2, 51, {0.01F}, 8, true), cap_case(4, 51, {1.5F, false}, 1, false)}},
       {"loss", loss_cases()},
       {"divergence", divergence_cases()},
       {"preference",

@@ -101,7 +101,8 @@ void check_paged_attention(Trial& trial, const PagedShape& paged) {
                             .block_tokens = paged.block_tokens,
                             .scale = 1 / std::sqrt(static_cast<float>(shape.qk_size)),
                             .window = shape.window,
-                            .out = trial.output(trial.dtype(), count, shape.heads * shape.v_size)};
+                            .out = trial.output(trial.dtype(), count, shape.heads * shape.v_size),
+.softcap = shape.softcap};
   trial.kernels().paged_attention(args);
 
   // The other tokens' results are not used, so they may as well see only themselves.
@@ -110,7 +111,7 @@ void check_paged_attention(Trial& trial, const PagedShape& paged) {
   const reference::Attended expected =
       reference::attention({reference::scatter_add_rows({tokens, q.view.cols}, lasts, q.values),
                             k.values, v.values, Matrix{tokens, args.out.cols}, shape.heads,
-                            shape.kv_heads, sights, args.scale, shape.window});
+                            shape.kv_heads, sights, args.scale, shape.window, shape.softcap});
   trial.expect("out", args.out, reference::gather_rows(expected.out, lasts),
                {2e-6 * shape.sharpness, true});
 }

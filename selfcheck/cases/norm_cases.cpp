@@ -47,7 +47,7 @@ void check_biased_backward(Trial& trial, const RmsNormBackward& apart, const Mat
 
 // The reference sees each head as a row of its own.
 void check_general_norm(Trial& trial, const NormShape& shape) {
-  const auto [rows, heads, size, centred, has_bias, gap, in_place, frozen] = shape;
+  const auto [rows, heads, size, centred, has_bias, gap, in_place, frozen, offset] = shape;
   const int64_t cols = heads * size;
   // Far from 0, where a variance taken as a difference of squares would lose digits.
   const Operand x =
@@ -63,18 +63,19 @@ void check_general_norm(Trial& trial, const NormShape& shape) {
                      in_place ? trial.place(trial.dtype(), x.values, gap).view : output(),
                      trial.output(DType::fp32, rows, heads),
                      centred ? trial.output(DType::fp32, rows, heads) : View{},
-                     bias};
+                     bias, offset};
   const View dx = in_place ? dy.view : output();
   trial.kernels().rms_norm_forward(in_place ? norm.y : x.view, norm);
   const RmsNormBackward backward{x,  weight,  norm.inverse_rms,  dy,       addend,
-                                 dx, dweight, Write::accumulate, norm.mean};
+                                 dx, dweight, Write::accumulate, norm.mean, offset};
   trial.kernels().rms_norm_backward(backward);
 
   const Matrix by_head = with_cols(x.values, size);
   const Matrix inputs = centred ? reference::centred(by_head) : by_head;
-  const reference::Normed normed = reference::rms_norm(inputs, weight.values, kNormEpsilon);
+  const Matrix factors = sum(weight.values, {1, 1, {offset}});
+  const reference::Normed normed = reference::rms_norm(inputs, factors, kNormEpsilon);
   const reference::NormGradients gradients = reference::rms_norm_backward(
-      inputs, weight.values, normed.inverse_rms, with_cols(dy.values, size));
+      inputs, factors, normed.inverse_rms, with_cols(dy.values, size));
   const Matrix own_dx = centred ? reference::centred(gradients.dx) : gradients.dx;
   trial.expect("y", norm.y, with_cols(sum(normed.y, bias.values), cols));
   trial.expect("inverse_rms", norm.inverse_rms, with_cols(normed.inverse_rms, heads));

@@ -71,14 +71,15 @@ void check_attention(Trial& trial, const AttentionShape& shape) {
                        .scale = 1 / std::sqrt(static_cast<float>(shape.qk_size)),
                        .window = shape.window,
                        .out = like(dout),
-                       .log_sum_exp = trial.output(DType::fp32, tokens, shape.heads)};
+                       .log_sum_exp = trial.output(DType::fp32, tokens, shape.heads),
+.softcap = shape.softcap};
   const AttentionGradients gradients{dout, like(q), like(k), like(v), like(args.log_sum_exp)};
   trial.kernels().attention_forward(args);
   trial.kernels().attention_backward(args, gradients);
 
   const reference::Attended expected =
       reference::attention({q.values, k.values, v.values, dout.values, shape.heads, shape.kv_heads,
-                            positions, args.scale, shape.window});
+                            positions, args.scale, shape.window, shape.softcap});
   const Tolerance tolerance = attention_tolerance(trial, shape);
   trial.expect("out", args.out, expected.out, tolerance);
   trial.expect("log_sum_exp", args.log_sum_exp, expected.log_sum_exp, {.poison_spreads = true});
@@ -123,9 +124,9 @@ KernelCase matmul_case(int64_t rows, int64_t cols, int64_t depth, MatmulForm for
 }
 
 KernelCase attention_case(const AttentionShape& shape) {
-  return {fmt::format("attention on documents {}, {}/{} heads of {}/{}, window {}",
+  return {fmt::format("attention on documents {}, {}/{} heads of {}/{}, window {}, cap {}",
                       fmt::join(shape.lengths, "+"), shape.heads, shape.kv_heads, shape.qk_size,
-                      shape.v_size, shape.window),
+                      shape.v_size, shape.window, shape.softcap),
           [shape](Trial& trial) { check_attention(trial, shape); }};
 }
 

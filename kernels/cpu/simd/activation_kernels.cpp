@@ -98,7 +98,49 @@ void gelu(const View& x, GeluForm form, const View& dy, const View& out, Range r
   }
 }
 
-constexpr ActivationKernels kTable = {swiglu_forward, swiglu_backward, gelu};
+void geglu(const View& gate_up, GeluForm form, const View& dy, const View& out, Range rows) {
+  const int64_t width = gate_up.cols / 2;
+  for (int64_t t = rows.first; t < rows.end; ++t) {
+    const Row gates = row_of(gate_up, t);
+    const Row ups = row_of(gate_up, t, width);
+    const Row gradients = row_of(dy, t);
+    const Row to = row_of(out, t);
+    const Row dups = row_of(out, t, width);
+    for_each_part(width, [&](Part part) LOCKSTEP_LAMBDA {
+      const Floats value = load(gates, part);
+      const Floats up = load(ups, part);
+      const Gate gate = form == GeluForm::tanh ? tanh_gate(value) : erf_gate(value);
+      const Floats activated = hn::Mul(value, gate.share);
+      if (!gradients) return store(hn::Mul(activated, up), to, part);
+      const Floats dout = load(gradients, part);
+      store(hn::Mul(hn::Mul(dout, up), hn::MulAdd(value, gate.density, gate.share)), to, part);
+      store(hn::Mul(dout, activated), dups, part);
+    });
+  }
+}
+
+void cap(const View& x, Cap bound, const View& dy, const View& out, Range rows) {
+  const Floats limit = splat(bound.limit);
+  const Floats inverse = splat(1 / bound.limit);
+  for (int64_t t = rows.first; t < rows.end; ++t) {
+    const Row in = row_of(x, t);
+    const Row gradients = row_of(dy, t);
+    const Row to = row_of(out, t);
+    for_each_part(x.cols, [&](Part part) LOCKSTEP_LAMBDA {
+      const Floats value = load(in, part);
+      if (bound.soft) {
+        const Floats share = hyperbolic_tangent(hn::Mul(value, inverse));
+        if (!gradients) return store(hn::Mul(share, limit), to, part);
+        return store(hn::Mul(load(gradients, part), hn::NegMulAdd(share, share, splat(1))), to, part);
+      }
+      const auto beyond = hn::Gt(hn::Abs(value), limit);
+      if (!gradients) return store(hn::IfThenElse(beyond, hn::CopySign(limit, value), value), to, part);
+      store(hn::Mul(load(gradients, part), hn::IfThenZeroElse(beyond, splat(1))), to, part);
+    });
+  }
+}
+
+constexpr ActivationKernels kTable = {swiglu_forward, swiglu_backward, gelu, geglu, cap};
 
 }  // namespace
 }  // namespace lockstep::cpu::HWY_NAMESPACE

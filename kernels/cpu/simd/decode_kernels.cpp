@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "kernels/cpu/simd/dispatch.h"
+#include "kernels/scalar_rules.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/simd/decode_kernels.cpp"
@@ -43,6 +44,7 @@ void paged_attention(const PagedAttention& args, int64_t row, int64_t head, floa
           blocks[key / args.block_tokens] * args.block_tokens + key % args.block_tokens;
       values[i] = row_of(args.v, slot, kv_head * v_size);
       weights[i] = args.scale * dot(query, row_of(args.k, slot, kv_head * qk_size), qk_size);
+      weights[i] = soft_capped(weights[i], args.softcap);
       peak = std::max(peak, weights[i]);
     }
     const float correction = std::exp(largest - peak);

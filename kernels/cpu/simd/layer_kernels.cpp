@@ -56,10 +56,15 @@ float mean_of(Row row, int64_t count) {
   return sum_of_lanes(sum) / static_cast<float>(count);
 }
 
+HWY_INLINE Floats load_weight(Row weight, Part part, float offset) {
+  return hn::Add(load(weight, part), splat(offset));
+}
+
 void rms_norm_forward(const View& x, const RmsNorm& norm, Range rows) {
   const int64_t size = norm.weight.cols;
   const int64_t heads = x.cols / size;
   const Row weight = row_of(norm.weight, 0);
+  const float offset = norm.weight_offset;
   const Row bias = row_of(norm.bias, 0);
   for (int64_t index = rows.first * heads; index < rows.end * heads; ++index) {
     const Row in = row_of(x, index / heads, index % heads * size);
@@ -76,7 +81,7 @@ void rms_norm_forward(const View& x, const RmsNorm& norm, Range rows) {
     if (norm.mean) norm.mean.as<float>()[index] = mean;
     for_each_part(size, [&](Part part) LOCKSTEP_LAMBDA {
       const Floats normalised = hn::Mul(load_centred(in, part, mean), splat(inverse_rms));
-      const Floats y = hn::Mul(normalised, load(weight, part));
+      const Floats y = hn::Mul(normalised, load_weight(weight, part, offset));
       store(bias ? hn::Add(y, load(bias, part)) : y, out, part);
     });
   }
@@ -88,6 +93,7 @@ void rms_norm_backward(const RmsNormBackward& args, const View& dweight, Range r
   const int64_t size = args.weight.cols;
   const int64_t heads = args.x.cols / size;
   const Row weight = row_of(args.weight, 0);
+  const float offset = args.weight_offset;
   const Row dweight_sum = float_row(dweight.as<float>());
   std::memset(dweight.data, 0, dweight.bytes());
   for (int64_t index = rows.first * heads; index < rows.end * heads; ++index) {
@@ -104,12 +110,12 @@ void rms_norm_backward(const RmsNormBackward& args, const View& dweight, Range r
       const Floats term =
           hn::Mul(load(dy, part), hn::Mul(load_centred(x, part, mean), inverse_rms));
       store(hn::Add(load(dweight_sum, part), term), dweight_sum, part);
-      sum = hn::MulAdd(term, load(weight, part), sum);
+      sum = hn::MulAdd(term, load_weight(weight, part, offset), sum);
     });
     const Floats projection = splat(sum_of_lanes(sum) / static_cast<float>(size));
     const Floats mean_dn = splat(args.mean ? dot(dy, weight, size) / static_cast<float>(size) : 0);
     for_each_part(size, [&](Part part) LOCKSTEP_LAMBDA {
-      const Floats dn = hn::Sub(hn::Mul(load(dy, part), load(weight, part)), mean_dn);
+      const Floats dn = hn::Sub(hn::Mul(load(dy, part), load_weight(weight, part, offset)), mean_dn);
       const Floats n = hn::Mul(load_centred(x, part, mean), inverse_rms);
       const Floats own = hn::Mul(hn::NegMulAdd(n, projection, dn), inverse_rms);
       store(addend ? hn::Add(own, load(addend, part)) : own, dx, part);

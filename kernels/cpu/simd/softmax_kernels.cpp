@@ -34,6 +34,16 @@ void scale(const QueryTile& tile, const float* factors) {
   }
 }
 
+void cap(const QueryTile& scores, float softcap) {
+  float* data = scores.data;
+  const Floats inverse = splat(1 / softcap);
+  for (int64_t query = 0; query < scores.queries; query += kLanes) {
+    down_column(scores, query, [&](int64_t at) LOCKSTEP_LAMBDA {
+      put(hn::Mul(hyperbolic_tangent(hn::Mul(get(data + at), inverse)), splat(softcap)), data + at);
+    });
+  }
+}
+
 void mask(const QueryTile& scores, int64_t distance, int64_t window) {
   float* data = scores.data;
   const Floats hidden = splat(-std::numeric_limits<float>::infinity());
@@ -81,21 +91,26 @@ void advance(const QueryTile& scores, float* largest, float* sum, float* correct
 }
 
 void differentiate(const QueryTile& scores, float* gradients, const float* log_sum_exp,
-                   const float* dots, float scale) {
+                   const float* dots, float scale, float softcap) {
   float* data = scores.data;
   for (int64_t query = 0; query < scores.queries; query += kLanes) {
     const Floats normaliser = get(log_sum_exp + query);
     const Floats dot = get(dots + query);
     down_column(scores, query, [&](int64_t at) LOCKSTEP_LAMBDA {
       const Floats probability = exponential(hn::Sub(get(data + at), normaliser));
-      const Floats excess = hn::Mul(hn::Sub(get(gradients + at), dot), splat(scale));
+      Floats excess = hn::Mul(hn::Sub(get(gradients + at), dot), splat(scale));
+      if (softcap != 0) {
+        // A hidden score is minus infinity, whose slope has to be finite.
+        const Floats share = hn::Max(hn::Mul(get(data + at), splat(1 / softcap)), splat(-1));
+        excess = hn::Mul(excess, hn::NegMulAdd(share, share, splat(1)));
+      }
       put(probability, data + at);
       put(hn::Mul(probability, excess), gradients + at);
     });
   }
 }
 
-constexpr SoftmaxKernels kTable = {scale, mask, advance, differentiate};
+constexpr SoftmaxKernels kTable = {scale, cap, mask, advance, differentiate};
 
 }  // namespace
 }  // namespace lockstep::cpu::HWY_NAMESPACE

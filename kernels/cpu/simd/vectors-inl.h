@@ -198,6 +198,18 @@ HWY_INLINE Floats exponential(Floats x) {
   return hn::IfThenZeroElse(hn::Lt(x, splat(-87)), hn::Mul(series, power));
 }
 
+// Through exp(-2 |x|), which cannot overflow. Near 0 that would cancel, so Taylor's series serves.
+HWY_INLINE Floats hyperbolic_tangent(Floats x) {
+  const Floats small = exponential(hn::Mul(hn::Abs(x), splat(-2)));
+  const Floats far = hn::Div(hn::Sub(splat(1), small), hn::Add(splat(1), small));
+  const Floats square = hn::Mul(x, x);
+  Floats series = hn::MulAdd(splat(62.0F / 2835), square, splat(-17.0F / 315));
+  series = hn::MulAdd(series, square, splat(2.0F / 15));
+  series = hn::MulAdd(series, square, splat(-1.0F / 3));
+  return hn::IfThenElse(hn::Lt(square, splat(0.0625F)), hn::MulAdd(hn::Mul(series, square), x, x),
+                        hn::CopySign(far, x));
+}
+
 }  // namespace lockstep::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
