@@ -60,12 +60,13 @@ struct Rotation {
 
   Rope of(const View& qkv, bool inverse) const {
     const View queries_and_keys = qkv.col_range(0, (heads.queries + heads.keys) * heads.qk_size);
-    return {queries_and_keys,           positions,  table, inverse, heads.qk_size,
-            heads.qk_size - table.cols, interleaved};
+    return {queries_and_keys, positions,     table,
+            inverse,          heads.qk_size, heads.qk_size - heads.unrotated - table.cols,
+            interleaved};
   }
 
   Tensor apply(Tape& tape, Tensor qkv, bool inverse) const {
-    require(table.cols <= heads.qk_size && positions.size() == qkv.rows,
+    require(table.cols + heads.unrotated <= heads.qk_size && positions.size() == qkv.rows,
             "rope: a table of {} columns and {} positions for heads of {} and {} tokens",
             table.cols, positions.size(), heads.qk_size, qkv.rows);
     qkv = tape.writable(std::move(qkv));
@@ -76,7 +77,7 @@ struct Rotation {
 
 // If `applied` has a table, the backward pass also undoes that rotation of qkv.
 Var record_attention(Tape& tape, const Var& qkv, const Rotation& applied,
-                     const Documents& documents, float scale, int64_t window) {
+                     const Documents& documents, float scale, int64_t window, float softcap) {
   const Tensor& x = qkv.value;
   const Heads& heads = applied.heads;
   require(documents.positions.size() == x.rows, "attention: {} positions for {} tokens",
@@ -85,7 +86,7 @@ Var record_attention(Tape& tape, const Var& qkv, const Rotation& applied,
   const Tensor y = tape.per_token(x.dtype, x.rows, heads.queries * heads.v_size);
   const Tensor log_sum_exp = tape.per_token(DType::fp32, x.rows, heads.queries);
   const Attention args{q,     k,      v, heads.queries, heads.keys, documents,
-                       scale, window, y, log_sum_exp};
+                       scale, window, y, log_sum_exp,   softcap};
   tape.kernels().attention_forward(args);
 
   // `args` only views the three tensors, so the node holds them too.
@@ -109,29 +110,44 @@ Var record_attention(Tape& tape, const Var& qkv, const Rotation& applied,
 Var head_norms(Tape& tape, const Var& qkv, const Heads& heads, const Norm& queries,
                const Norm& keys) {
   const Tensor& x = qkv.value;
-  require(queries.gain.cols() == heads.qk_size && keys.gain.cols() == heads.qk_size,
-          "head_norms: {} and {} gains for heads of {}", queries.gain.cols(), keys.gain.cols(),
-          heads.qk_size);
   Tensor y = tape.like(x);
-  const Tensor q_scales = tape.per_token(DType::fp32, x.rows, heads.queries);
-  const Tensor k_scales = tape.per_token(DType::fp32, x.rows, heads.keys);
+  const auto normalize = [&](const View& input, const Norm& weights, const View& output) {
+    const int64_t width = weights.gain.cols();
+    require(width == heads.qk_size || width == input.cols,
+            "head_norms: {} weights for {} features in heads of {}", width, input.cols,
+            heads.qk_size);
+    Tensor scales = tape.per_token(DType::fp32, x.rows, input.cols / width);
+    tape.kernels().rms_norm_forward(
+        input,
+        {weights.gain.value(), weights.epsilon, output, scales, {}, {}, weights.weight_offset});
+    return scales;
+  };
   const Projections from = split(x, heads);
   const Projections to = split(y, heads);
-  tape.kernels().rms_norm_forward(from.q, {queries.gain.value(), queries.epsilon, to.q, q_scales});
-  tape.kernels().rms_norm_forward(from.k, {keys.gain.value(), keys.epsilon, to.k, k_scales});
-  tape.kernels().copy_columns({.from = from.v, .to = to.v});
+  const Tensor q_scales = normalize(from.q, queries, to.q);
+  const Tensor k_scales = normalize(from.k, keys, to.k);
+  if (heads.v_size > 0) tape.kernels().copy_columns({.from = from.v, .to = to.v});
 
   return tape.record(std::move(y), [=, slot = qkv.gradient](Tape& t, Tensor dy) {
-    const auto through = [&](const View& input, const Weight& gain, const View& scales,
+    const auto through = [&](const View& input, const Norm& weights, const View& scales,
                              const View& d) {
-      const auto [dgain, write] = gain.gradient_if_trained();
-      t.kernels().rms_norm_backward({input, gain.value(), scales, d, {}, d, dgain, write});
+      const auto [dweight, write] = weights.gain.gradient_if_trained();
+      t.kernels().rms_norm_backward({input,
+                                     weights.gain.value(),
+                                     scales,
+                                     d,
+                                     {},
+                                     d,
+                                     dweight,
+                                     write,
+                                     {},
+                                     weights.weight_offset});
     };
     Tensor dx = t.writable(std::move(dy));
     const Projections inputs = split(x, heads);
     const Projections gradients = split(dx, heads);
-    through(inputs.q, queries.gain, q_scales, gradients.q);
-    through(inputs.k, keys.gain, k_scales, gradients.k);
+    through(inputs.q, queries, q_scales, gradients.q);
+    through(inputs.k, keys, k_scales, gradients.k);
     t.add_gradient(slot, std::move(dx));
   });
 }
@@ -167,15 +183,16 @@ Var rope(Tape& tape, Var qkv, const Heads& heads, const View& positions, const V
 }
 
 Var attention(Tape& tape, const Var& qkv, const Heads& heads, const Documents& documents,
-              float scale, int64_t window) {
-  return record_attention(tape, qkv, {heads}, documents, scale, window);
+              float scale, int64_t window, float softcap) {
+  return record_attention(tape, qkv, {heads}, documents, scale, window, softcap);
 }
 
 Var rotary_attention(Tape& tape, Var qkv, const Heads& heads, const View& positions,
-                     const View& table, const Documents& documents, float scale, int64_t window) {
+                     const View& table, const Documents& documents, float scale, int64_t window,
+                     float softcap) {
   const Rotation rotation{heads, positions, table};
   qkv.value = rotation.apply(tape, std::move(qkv.value), false);
-  return record_attention(tape, qkv, rotation, documents, scale, window);
+  return record_attention(tape, qkv, rotation, documents, scale, window, softcap);
 }
 
 }  // namespace lockstep

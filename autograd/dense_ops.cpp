@@ -88,17 +88,69 @@ Var gelu(Tape& tape, const Var& x, GeluForm form) {
       });
 }
 
-Var columns(Tape& tape, const Var& x, int64_t first, int64_t count) {
-  Tensor y = tape.per_token(x.value.dtype, x.value.rows, count);
-  tape.kernels().copy_columns({.from = x.value.col_range(first, count), .to = y});
+Var geglu(Tape& tape, const Var& gate_up, GeluForm form) {
+  require(gate_up.value.cols % 2 == 0, "geglu: an odd count of features, {}", gate_up.value.cols);
+  return activation(
+      tape, gate_up, gate_up.value.cols / 2,
+      [form](Kernels& k, const View& x, const View& y) { k.geglu_forward(x, form, y); },
+      [form](Kernels& k, const View& x, const View& dy) { k.geglu_backward(x, form, dy, x); });
+}
 
-  return tape.record(std::move(y),
-                     [first, cols = x.value.cols, slot = x.gradient](Tape& t, const Tensor& dy) {
-                       Tensor dx = t.per_token(dy.dtype, dy.rows, cols);
-                       t.context().backend.device().zero(dx, Stream::compute);
-                       t.kernels().copy_columns({.from = dy, .to = dx.col_range(first, dy.cols)});
-                       t.add_gradient(slot, std::move(dx));
+Var capped(Tape& tape, const Var& x, Cap cap) {
+  return activation(
+      tape, x, x.value.cols,
+      [cap](Kernels& k, const View& input, const View& y) { k.cap_forward(input, cap, y); },
+      [cap](Kernels& k, const View& input, const View& dy) {
+        k.cap_backward(input, cap, dy, input);
+      });
+}
+
+Var scaled(Tape& tape, const Var& x, float factor) {
+  const auto multiply = [factor](Tape& t, const View& from) {
+    Tensor to = t.like(from);
+    t.kernels().copy_columns({.from = from, .to = to, .scale = factor});
+    return to;
+  };
+  return tape.record(multiply(tape, x.value),
+                     [multiply, slot = x.gradient](Tape& t, const Tensor& dy) {
+                       t.add_gradient(slot, multiply(t, dy));
                      });
+}
+
+Var join_columns(Tape& tape, const std::vector<ColumnRun>& runs, int64_t cols) {
+  struct Source {
+    decltype(Var::gradient) slot;
+    int64_t cols, first, count, to;
+  };
+  std::vector<Source> sources;
+  int64_t filled = 0;
+  for (const auto& [x, first, count, to] : runs) {
+    sources.push_back({x.gradient, x.value.cols, first, count, to});
+    filled += count;
+  }
+  Tensor y = tape.per_token(runs.front().x.value.dtype, runs.front().x.value.rows, cols);
+  if (filled < cols) tape.context().backend.device().zero(y, Stream::compute);
+  for (const auto& [x, first, count, to] : runs) {
+    if (count == 0) continue;
+    tape.kernels().copy_columns(
+        {.from = x.value.col_range(first, count), .to = y.col_range(to, count)});
+  }
+
+  return tape.record(std::move(y), [sources](Tape& t, const Tensor& dy) {
+    for (const Source& source : sources) {
+      Tensor dx = t.per_token(dy.dtype, dy.rows, source.cols);
+      t.context().backend.device().zero(dx, Stream::compute);
+      if (source.count > 0) {
+        t.kernels().copy_columns({.from = dy.col_range(source.to, source.count),
+                                  .to = dx.col_range(source.first, source.count)});
+      }
+      t.add_gradient(source.slot, std::move(dx));
+    }
+  });
+}
+
+Var columns(Tape& tape, const Var& x, int64_t first, int64_t count) {
+  return join_columns(tape, {{x, first, count}}, count);
 }
 
 }  // namespace lockstep

@@ -27,26 +27,34 @@ struct TokenRun {
 // One model's logits, a chunk of tokens at a time.
 class Logits {
  public:
-  Logits(Tape& tape, const View& x, const Weight& head, int64_t chunk_rows)
+  // `dx` is absent if propagate() will not be called.
+  Logits(Tape& tape, const View& x, const Weight& head, float softcap, int64_t chunk_rows,
+         const View& dx)
       : kernels_(tape.kernels()),
         device_(tape.context().backend.device()),
         x_(x),
+        dx_(dx),
         head_(head),
+        cap_{softcap},
         weights_(table_value(head, device_)),
         values_(tape.context().backend.activations().empty(weights_.dtype, chunk_rows,
-                                                           logit_stride(weights_.rows))) {}
+                                                           logit_stride(weights_.rows))),
+        uncapped_(softcap != 0 && dx ? tape.context().backend.activations().empty(
+                                           values_.dtype, values_.rows, values_.cols)
+                                     : values_) {}
 
-  View room(TokenRun run) const {
-    return values_.row_range(0, run.count).col_range(0, weights_.rows);
-  }
+  View room(TokenRun run) const { return part_of(values_, run); }
 
   View make(TokenRun run) const {
-    kernels_.matmul({.a = run.of(x_), .b = weights_, .transpose_b = true, .out = room(run)});
+    const View products = part_of(uncapped_, run);
+    kernels_.matmul({.a = run.of(x_), .b = weights_, .transpose_b = true, .out = products});
+    if (cap_.limit != 0) kernels_.cap_forward(products, cap_, room(run));
     return room(run);
   }
 
   // Once a loss has replaced the logits by their gradient.
-  void propagate(TokenRun run, const View& dx) const {
+  void propagate(TokenRun run) const {
+    if (cap_.limit != 0) kernels_.cap_backward(part_of(uncapped_, run), cap_, room(run), room(run));
     if (!head_.frozen()) {
       const auto [dw, write] = head_.gradient();
       kernels_.matmul(
@@ -62,16 +70,23 @@ class Logits {
                          .write = Write::accumulate});
       }
     }
-    kernels_.matmul({.a = room(run), .b = weights_, .out = run.of(dx)});
+    kernels_.matmul({.a = room(run), .b = weights_, .out = run.of(dx_)});
   }
 
  private:
+  View part_of(const View& chunk, TokenRun run) const {
+    return chunk.row_range(0, run.count).col_range(0, weights_.rows);
+  }
+
   Kernels& kernels_;
   Device& device_;
   View x_;
+  View dx_;
   Weight head_;
+  Cap cap_;
   View weights_;
   Tensor values_;
+  Tensor uncapped_;  // the same, unless the cap's gradient needs them kept
 };
 
 // Cuts the tokens into chunks, alike on all ranks of a split, and merges the ranks' statistics.
@@ -140,12 +155,12 @@ class Chunks {
 void run_head(Tape& tape, const View& x, const Weight& head, const LossRequest& request,
               const VocabularySplit& split, const View& dx) {
   const Chunks chunks(tape, head, request.targets, split, kLogitStatistics);
-  const Logits logits(tape, x, head, chunks.rows());
+  const Logits logits(tape, x, head, split.softcap, chunks.rows(), dx);
   const Tensor statistics = chunks.statistics_room();
   chunks.for_each([&](TokenRun run) {
     chunks.cross_entropy(run, logits.make(run), statistics.row_range(0, run.count),
                          dx ? request.gradient_scale : 0, run.of(request.losses));
-    if (dx) logits.propagate(run, dx);
+    if (dx) logits.propagate(run);
   });
 }
 
@@ -153,8 +168,9 @@ void run_head(Tape& tape, const View& x, const Weight& head, const DistillReques
               const VocabularySplit& split, const View& dx) {
   Kernels& kernels = tape.kernels();
   const Chunks chunks(tape, head, request.loss.targets, split, kDivergenceStatistics);
-  const Logits student(tape, x, head, chunks.rows());
-  const Logits teacher(tape, request.teacher_hidden, request.teacher_head, chunks.rows());
+  const Logits student(tape, x, head, split.softcap, chunks.rows(), dx);
+  const Logits teacher(tape, request.teacher_hidden, request.teacher_head, request.teacher_softcap,
+                       chunks.rows(), {});
   const Tensor statistics = chunks.statistics_room();
   const auto given_or_new = [&](const View& given) {
     return given ? Tensor(given, nullptr) : tape.per_token(DType::fp32, x.rows, 1);
@@ -176,7 +192,7 @@ void run_head(Tape& tape, const View& x, const Weight& head, const DistillReques
     kernels.divergence_loss(
         chunk, {scale * request.cross_entropy_weight, scale * request.divergence_weight,
                 run.of(cross_entropies), run.of(divergences)});
-    if (dx) student.propagate(run, dx);
+    if (dx) student.propagate(run);
   });
 
   const auto as_row = [](const View& column) { return column.reshaped(1, column.rows); };
@@ -191,7 +207,7 @@ void run_head(Tape& tape, const View& x, const Weight& head, const PreferenceReq
   Kernels& kernels = tape.kernels();
   const View& losses = request.loss.losses;
   const Chunks chunks(tape, head, request.loss.targets, split, kLogitStatistics);
-  const Logits logits(tape, x, head, chunks.rows());
+  const Logits logits(tape, x, head, split.softcap, chunks.rows(), dx);
   const Tensor statistics = tape.per_token(DType::fp32, x.rows, kLogitStatistics);
   const Tensor token_scales = dx ? tape.per_token(DType::fp32, x.rows, 1) : Tensor{};
 
@@ -206,7 +222,7 @@ void run_head(Tape& tape, const View& x, const Weight& head, const PreferenceReq
     LogitChunk chunk = chunks.chunk(run, values, run.of(statistics));
     chunk.row_scales = run.of(token_scales);
     kernels.cross_entropy(chunk, request.loss.gradient_scale, run.of(losses));
-    logits.propagate(run, dx);
+    logits.propagate(run);
   });
 }
 

@@ -12,8 +12,8 @@
 // device.
 namespace lockstep {
 
-// For a head that has only the rows of the ids from first_id on. Every rank of the group gets the
-// same losses, and its own slice's share of x's gradient.
+// How a head makes its logits. It may have only the rows of the ids from first_id on: then every
+// rank of the group gets the same losses, and its own slice's share of x's gradient.
 struct VocabularySplit {
   int64_t first_id = 0;
   int64_t vocabulary = 0;  // the rows of all ranks together
@@ -22,6 +22,7 @@ struct VocabularySplit {
   // Fills the other rows of a contiguous [ranks, n] tensor, of which each rank has filled its own,
   // for the compute stream to read.
   std::function<void(const Tensor& by_rank)> all_gather;
+  float softcap = 0;  // if not 0, each logit z becomes softcap * tanh(z / softcap)
 };
 
 struct LossRequest {
@@ -44,6 +45,7 @@ struct DistillRequest {
   float cross_entropy_weight = 0;
   View divergences;      // optional fp32 [T, 1]: the terms before their weights
   View cross_entropies;  // likewise
+  float teacher_softcap = 0;
 };
 
 // Each token's divergence from a teacher, mixed with its cross-entropy.

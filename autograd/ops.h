@@ -1,8 +1,8 @@
 #pragma once
 
 #include <vector>
-#include "autograd/heads.h"
 
+#include "autograd/heads.h"
 #include "autograd/tape.h"
 #include "autograd/weight.h"
 
@@ -38,10 +38,25 @@ Var linear(Tape& tape, const Var& x, const Weight& weight, const Weight& bias = 
 
 Var columns(Tape& tape, const Var& x, int64_t first, int64_t count);
 
+// `count` columns of x from `first` on, which go to the columns from `to` on.
+struct ColumnRun {
+  Var x;
+  int64_t first = 0;
+  int64_t count = 0;
+  int64_t to = 0;
+};
+// The runs do not overlap, and the rest of the `cols` columns is 0.
+Var join_columns(Tape& tape, const std::vector<ColumnRun>& runs, int64_t cols);
+
+Var scaled(Tape& tape, const Var& x, float factor);
+
+Var capped(Tape& tape, const Var& x, Cap cap);
+
 Var gelu(Tape& tape, const Var& x, GeluForm form);
 
 // A row of gate_up is the gates, then the ups.
 Var swiglu(Tape& tape, const Var& gate_up);
+Var geglu(Tape& tape, const Var& gate_up, GeluForm form);
 
 // dropout(value + bias), on its way into the residual stream.
 struct Branch {
@@ -59,6 +74,7 @@ struct Norm {
   float epsilon = 0;
   bool centered = false;
   Weight bias;
+  float weight_offset = 0;  // as in RmsNorm
 };
 
 Var norm(Tape& tape, const Var& x, const Norm& weights);
@@ -76,14 +92,15 @@ struct Heads {
   int64_t keys = 0;
   int64_t qk_size = 0;
   int64_t v_size = 0;
+  int64_t unrotated = 0;  // the last elements of a query or key, which RoPE leaves alone
 };
 
-// RMSNorm of each query head and each key head.
+// RMSNorm of the queries and of the keys: of each head, or of all, as wide as the weights are.
 Var head_norms(Tape& tape, const Var& qkv, const Heads& heads, const Norm& queries,
                const Norm& keys);
 
-// Rotates the last table.cols elements of the query and key heads: in place, if nothing else holds
-// them.
+// Rotates the table.cols elements before the unrotated ones of the query and key heads: in place,
+// if nothing else holds them.
 Var rope(Tape& tape, Var qkv, const Heads& heads, const View& positions, const View& table,
          bool interleaved = false);
 
@@ -93,11 +110,11 @@ Var join_latent_heads(Tape& tape, const Var& q, const Var& kv, const Var& shared
                       const Heads& heads);
 
 Var attention(Tape& tape, const Var& qkv, const Heads& heads, const Documents& documents,
-              float scale, int64_t window = 0);
+              float scale, int64_t window = 0, float softcap = 0);
 
 // rope() and then attention(), with one backward pass for both.
 Var rotary_attention(Tape& tape, Var qkv, const Heads& heads, const View& positions,
-                     const View& table, const Documents& documents, float scale,
-                     int64_t window = 0);
+                     const View& table, const Documents& documents, float scale, int64_t window = 0,
+                     float softcap = 0);
 
 }  // namespace lockstep

@@ -46,7 +46,8 @@ struct NormOutputs {
             x.cols);
   }
   RmsNorm arguments() const {
-    return {weights.gain.value(), weights.epsilon, y, inverse_rms, mean, weights.bias.value()};
+    return {weights.gain.value(), weights.epsilon,      y, inverse_rms, mean,
+            weights.bias.value(), weights.weight_offset};
   }
 
   Norm weights;
@@ -63,7 +64,8 @@ Var record_norm(Tape& tape, const Var& x, const NormOutputs& made) {
         Tensor dx = t.writable(std::move(dy));
         const auto [dgain, write] = weights.gain.gradient_if_trained();
         const RmsNormBackward args{
-            input, weights.gain.value(), inverse_rms, dx, *slot, dx, dgain, write, mean};
+            input, weights.gain.value(), inverse_rms, dx, *slot, dx, dgain, write,
+            mean,  weights.weight_offset};
         if (const GradientTarget dbias = weights.bias.gradient_if_trained(); dbias.view) {
           t.kernels().biased_norm_backward(args, dbias.view, dbias.write);
         } else {

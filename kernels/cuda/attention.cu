@@ -59,9 +59,9 @@ __global__ void __launch_bounds__(kBlock)
           gradient, row_of<T>(args.v, key) + int64_t{kv_head} * shape.v_size, shape.v_size));
       if (back >= keys) continue;
       const float log_sum_exp = args.log_sum_exp.as<float>()[index];
-      const float weight = expf(args.softcap == 0
-                                    ? fmaf(score, args.scale, -log_sum_exp)
-                                    : soft_capped(score * args.scale, args.softcap) - log_sum_exp);
+      const float weight =
+          expf(args.softcap == 0 ? fmaf(score, args.scale, -log_sum_exp)
+                                 : soft_capped(score * args.scale, args.softcap) - log_sum_exp);
       weights += weight;
       weighted = fmaf(weight, term, weighted);
     }
@@ -123,8 +123,8 @@ void with_plan(const LaunchContext& context, const Attention& args, int tile_row
 bool suits_tensor_cores(const Attention& args) {
   const HeadShape shape = head_shape(args);
   const auto suits = [](int size) { return size % kChunk == 0 && size <= kWidestMmaHead; };
-  return args.q.dtype != DType::fp32 && suits(shape.qk_size) &&
-         suits(shape.v_size) && args.scale > 0;
+  return args.q.dtype != DType::fp32 && suits(shape.qk_size) && suits(shape.v_size) &&
+         args.scale > 0;
 }
 
 void attention_forward(const LaunchContext& context, const Attention& args) {

@@ -85,8 +85,8 @@ bool AttentionChoice::ran_on_cudnn(const LaunchContext& context, const Attention
                                    const Run& run) {
   const AttentionShape shape = shape_of(args);
   const auto views = {args.q, args.k, args.v, args.out};
-  if (!why_not_cudnn_.empty() || args.q.rows <= 1 || args.softcap != 0 || !suits_cudnn(shape, capability_) ||
-      !std::ranges::all_of(views, has_aligned_rows)) {
+  if (!why_not_cudnn_.empty() || args.q.rows <= 1 || args.softcap != 0 ||
+      !suits_cudnn(shape, capability_) || !std::ranges::all_of(views, has_aligned_rows)) {
     return false;
   }
   BatchLimits& limits = limits_[shape];

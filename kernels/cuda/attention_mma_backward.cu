@@ -97,8 +97,8 @@ struct OwnedRows {
     return shared.owned.value_factor().from_row(first_in_tile);
   }
 
-  __device__ __forceinline__ void take(int stage, int first_streamed, CausalMask mask,
-                                       float scale, const ProductCap& cap) {
+  __device__ __forceinline__ void take(int stage, int first_streamed, CausalMask mask, float scale,
+                                       const ProductCap& cap) {
 #pragma unroll 1
     for (int row = 0; row < kStreamedRows; row += kCols) {
       take_rows(stage, row, first_streamed + row, mask, scale, cap);
@@ -165,9 +165,10 @@ struct OwnedRows {
   __device__ __forceinline__ void store(const BackwardArguments& args, const Tile& tile, int head) {
     const AttentionGradients& gradients = args.gradients;
     if constexpr (kFills != Fills::dv) {
-    store_rows(
-        score_gradient, [&](int) { return args.attention.scale; }, own_score_factor(),
-        head_view(kOwnsKeys ? gradients.dk : gradients.dq, tile, head, args.shape.qk_size), first);
+      store_rows(
+          score_gradient, [&](int) { return args.attention.scale; }, own_score_factor(),
+          head_view(kOwnsKeys ? gradients.dk : gradients.dq, tile, head, args.shape.qk_size),
+          first);
     }
     if constexpr (kFillsValues) {
       store_rows(
@@ -254,11 +255,12 @@ __global__ void __launch_bounds__(kMmaThreads, 2)
 void mma_attention_backward(const LaunchContext& context, const Attention& args,
                             const AttentionGradients& gradients, const TilePlan& plan) {
   with_mma_shape(args, [&]<typename T, int kQk, int kV, bool kMayCap>(T, Widths<kQk, kV, kMayCap>) {
- const int64_t key_jobs = plan.slots * args.kv_heads * blocks_for_keys(kV);
+    const int64_t key_jobs = plan.slots * args.kv_heads * blocks_for_keys(kV);
     launch(mma_attention_backward_kernel<T, kQk, kV, kMayCap>,
            narrow<int32_t>(key_jobs + plan.slots * args.heads), kMmaThreads,
-           sizeof(BackwardShared<T, kQk, kV>), context.stream, {args, gradients, head_shape(args), ProductCap(args)},
-           plan.tiles, narrow<unsigned>(key_jobs));
+           sizeof(BackwardShared<T, kQk, kV>), context.stream,
+           {args, gradients, head_shape(args), ProductCap(args)}, plan.tiles,
+           narrow<unsigned>(key_jobs));
   });
 }
 

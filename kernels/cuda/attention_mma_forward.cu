@@ -51,7 +51,7 @@ struct RunningSoftmax {
 template <typename T, int kQk, int kV, bool kMayCap>
 __global__ void __launch_bounds__(kMmaThreads, 2)
     mma_attention_forward_kernel(const Attention args, const HeadShape shape, const Tile* tiles,
- const ProductCap cap) {
+                                 const ProductCap cap) {
   constexpr int kBlockRows = mma_forward_rows(kV);
   constexpr int kWarpRows = warp_rows(kV);
   constexpr int kKeys = keys_for(kQk);
@@ -72,7 +72,7 @@ __global__ void __launch_bounds__(kMmaThreads, 2)
   const SharedTile<T, kV> v_tile = {k_tile.from_row(kKeys).data};
   const SharedTile<T, kQk> warp_q = q_tile.from_row(warp_row);
   q_tile.template fetch<kBlockRows>(head_view(args.q, tile, head, shape.qk_size),
-                                         block_queries.begin);
+                                    block_queries.begin);
   k_tile.template fetch<kKeys>(k, block_keys.begin);
   cp_async_commit();
 
@@ -118,9 +118,10 @@ __global__ void __launch_bounds__(kMmaThreads, 2)
 void mma_attention_forward(const LaunchContext& context, const Attention& args,
                            const TilePlan& plan) {
   with_mma_shape(args, [&]<typename T, int kQk, int kV, bool kMayCap>(T, Widths<kQk, kV, kMayCap>) {
-    launch(mma_attention_forward_kernel<T, kQk, kV, kMayCap>, narrow<int32_t>(plan.slots * args.heads),
-           kMmaThreads, sizeof(T) * (mma_forward_rows(kV) * kQk + keys_for(kQk) * (kQk + kV)),
-           context.stream, args, head_shape(args), plan.tiles, ProductCap(args));
+    launch(mma_attention_forward_kernel<T, kQk, kV, kMayCap>,
+           narrow<int32_t>(plan.slots * args.heads), kMmaThreads,
+           sizeof(T) * (mma_forward_rows(kV) * kQk + keys_for(kQk) * (kQk + kV)), context.stream,
+           args, head_shape(args), plan.tiles, ProductCap(args));
   });
 }
 

@@ -52,7 +52,7 @@ struct NormRow {
   __device__ __forceinline__ NormRow(const RmsNormBackward& args, int64_t row)
       : inverse_rms(args.inverse_rms.as<float>()[row]),
         mean(kCentred ? args.mean.as<float>()[row] : 0),
- weight_offset(args.weight_offset) {}
+        weight_offset(args.weight_offset) {}
 
   __device__ __forceinline__ float centred(float x) const { return kCentred ? x - mean : x; }
 
@@ -63,7 +63,8 @@ struct NormRow {
     const auto weight = unpack(packed_weight);
 #pragma unroll
     for (int i = 0; i < kPack<T>; ++i) {
-      projection = fmaf(dy[i] * (kCentred ? weight[i] : weight[i] + weight_offset), centred(x[i]), projection);
+      projection = fmaf(dy[i] * (kCentred ? weight[i] : weight[i] + weight_offset), centred(x[i]),
+                        projection);
       if (kCentred) mean_dn += dy[i] * weight[i];
     }
   }

@@ -94,7 +94,8 @@ struct RowMoments {
     const auto weight = unpack(load_pack(norm.weight.as<T>(), col, cols));
     auto values = centred(x, col);
 #pragma unroll
-    for (int i = 0; i < kPack<T>; ++i) values[i] = values[i] * inverse_rms * (kCentred ? weight[i] : weight[i] + norm.weight_offset);
+    for (int i = 0; i < kPack<T>; ++i)
+      values[i] = values[i] * inverse_rms * (kCentred ? weight[i] : weight[i] + norm.weight_offset);
     if (kCentred && norm.bias) add_pack(values, load_pack(norm.bias.as<T>(), col, cols));
     store_floats(row_of<T>(norm.y, row), col, cols, values);
   }

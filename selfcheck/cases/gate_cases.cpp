@@ -17,8 +17,8 @@ void check_geglu(Trial& trial, int64_t rows, int64_t cols, GeluForm form, bool i
   trial.kernels().geglu_backward(gate_up, form, dy, dgate_up);
 
   const reference::Matrix activated = reference::gelu(gate_up.values, form);
-  const reference::Matrix slopes = reference::gelu_backward(
-      gate_up.values, form, reference::sum({rows, 2 * cols}, {1, 1, {1}}));
+  const reference::Matrix slopes =
+      reference::gelu_backward(gate_up.values, form, reference::sum({rows, 2 * cols}, {1, 1, {1}}));
   reference::Matrix products{rows, cols};
   reference::Matrix gradients{rows, 2 * cols};
   for (int64_t t = 0; t < rows; ++t) {

@@ -102,7 +102,7 @@ void check_paged_attention(Trial& trial, const PagedShape& paged) {
                             .scale = 1 / std::sqrt(static_cast<float>(shape.qk_size)),
                             .window = shape.window,
                             .out = trial.output(trial.dtype(), count, shape.heads * shape.v_size),
-.softcap = shape.softcap};
+                            .softcap = shape.softcap};
   trial.kernels().paged_attention(args);
 
   // The other tokens' results are not used, so they may as well see only themselves.

@@ -63,10 +63,11 @@ void check_general_norm(Trial& trial, const NormShape& shape) {
                      in_place ? trial.place(trial.dtype(), x.values, gap).view : output(),
                      trial.output(DType::fp32, rows, heads),
                      centred ? trial.output(DType::fp32, rows, heads) : View{},
-                     bias, offset};
+                     bias,
+                     offset};
   const View dx = in_place ? dy.view : output();
   trial.kernels().rms_norm_forward(in_place ? norm.y : x.view, norm);
-  const RmsNormBackward backward{x,  weight,  norm.inverse_rms,  dy,       addend,
+  const RmsNormBackward backward{x,  weight,  norm.inverse_rms,  dy,        addend,
                                  dx, dweight, Write::accumulate, norm.mean, offset};
   trial.kernels().rms_norm_backward(backward);
 
@@ -74,8 +75,8 @@ void check_general_norm(Trial& trial, const NormShape& shape) {
   const Matrix inputs = centred ? reference::centred(by_head) : by_head;
   const Matrix factors = sum(weight.values, {1, 1, {offset}});
   const reference::Normed normed = reference::rms_norm(inputs, factors, kNormEpsilon);
-  const reference::NormGradients gradients = reference::rms_norm_backward(
-      inputs, factors, normed.inverse_rms, with_cols(dy.values, size));
+  const reference::NormGradients gradients =
+      reference::rms_norm_backward(inputs, factors, normed.inverse_rms, with_cols(dy.values, size));
   const Matrix own_dx = centred ? reference::centred(gradients.dx) : gradients.dx;
   trial.expect("y", norm.y, with_cols(sum(normed.y, bias.values), cols));
   trial.expect("inverse_rms", norm.inverse_rms, with_cols(normed.inverse_rms, heads));

@@ -72,7 +72,7 @@ void check_attention(Trial& trial, const AttentionShape& shape) {
                        .window = shape.window,
                        .out = like(dout),
                        .log_sum_exp = trial.output(DType::fp32, tokens, shape.heads),
-.softcap = shape.softcap};
+                       .softcap = shape.softcap};
   const AttentionGradients gradients{dout, like(q), like(k), like(v), like(args.log_sum_exp)};
   trial.kernels().attention_forward(args);
   trial.kernels().attention_backward(args, gradients);

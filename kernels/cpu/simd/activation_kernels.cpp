@@ -131,10 +131,12 @@ void cap(const View& x, Cap bound, const View& dy, const View& out, Range rows) 
       if (bound.soft) {
         const Floats share = hyperbolic_tangent(hn::Mul(value, inverse));
         if (!gradients) return store(hn::Mul(share, limit), to, part);
-        return store(hn::Mul(load(gradients, part), hn::NegMulAdd(share, share, splat(1))), to, part);
+        return store(hn::Mul(load(gradients, part), hn::NegMulAdd(share, share, splat(1))), to,
+                     part);
       }
       const auto beyond = hn::Gt(hn::Abs(value), limit);
-      if (!gradients) return store(hn::IfThenElse(beyond, hn::CopySign(limit, value), value), to, part);
+      if (!gradients)
+        return store(hn::IfThenElse(beyond, hn::CopySign(limit, value), value), to, part);
       store(hn::Mul(load(gradients, part), hn::IfThenZeroElse(beyond, splat(1))), to, part);
     });
   }

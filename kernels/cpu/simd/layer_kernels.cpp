@@ -115,7 +115,8 @@ void rms_norm_backward(const RmsNormBackward& args, const View& dweight, Range r
     const Floats projection = splat(sum_of_lanes(sum) / static_cast<float>(size));
     const Floats mean_dn = splat(args.mean ? dot(dy, weight, size) / static_cast<float>(size) : 0);
     for_each_part(size, [&](Part part) LOCKSTEP_LAMBDA {
-      const Floats dn = hn::Sub(hn::Mul(load(dy, part), load_weight(weight, part, offset)), mean_dn);
+      const Floats dn =
+          hn::Sub(hn::Mul(load(dy, part), load_weight(weight, part, offset)), mean_dn);
       const Floats n = hn::Mul(load_centred(x, part, mean), inverse_rms);
       const Floats own = hn::Mul(hn::NegMulAdd(n, projection, dn), inverse_rms);
       store(addend ? hn::Add(own, load(addend, part)) : own, dx, part);
