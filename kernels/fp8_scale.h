@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "core/fp8.h"
+#include "kernels/fp8_arguments.h"
 
 namespace lockstep {
 
@@ -26,6 +27,15 @@ constexpr float fp8_scale(DType format, float largest) {
   int exponent = std::max(-((limit - static_cast<int32_t>(bits)) >> 23), int{kLeastExponent});
   if (format == DType::e5m2) exponent = (exponent + 3) & ~3;
   return std::bit_cast<float>((exponent + 127) << 23);
+}
+
+// The largest of that and args.other_scales. As bits, NaN is the largest.
+constexpr float shared_fp8_scale(const Fp8Cast& args, float largest) {
+  auto bits = std::bit_cast<uint32_t>(fp8_scale(args.format, largest));
+  for (int64_t i = 0; i < args.other_scales.size(); ++i) {
+    bits = std::max(bits, std::bit_cast<uint32_t>(args.other_scales.as<float>()[i]));
+  }
+  return std::bit_cast<float>(bits);
 }
 
 }  // namespace lockstep

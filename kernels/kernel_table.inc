@@ -90,6 +90,8 @@ KERNEL(adamw, (const AdamWViews& views, const AdamWStep& step), (views, step),
            .writes(views.master, views.first_moment, views.second_moment, views.working))
 
 KERNEL(cast, (const View& from, const View& to), (from, to), reads(from).writes(to))
+KERNEL(cast_fp8, (const Fp8Cast& args), (args),
+       reads(args.x, args.dy).writes(args.values, args.transposed))
 KERNEL(sum_rows, (const View& rows, const View& sum, Write write), (rows, sum, write),
        reads(rows).sums_into(sum, write))
 KERNEL(pack_int8, (const View& values, const View& packed), (values, packed),

@@ -24,8 +24,8 @@ struct Matmul {
   Write write = Write::overwrite;
   View bias;  // optional [1, out.cols], of out's type; only with overwrite
   // With FP8 operands, which only a b^T takes, the sums are multiplied by these (fp32 [1, 1],
-  // powers of two). `out` is bf16 or fp32, all rows and both scales are aligned to 16 bytes, and b
-  // is e4m3.
+  // powers of two). `out` is bf16, or fp32 without a bias; all rows and both scales are aligned to
+  // 16 bytes; and b is e4m3. A GPU keeps fewer bits of the sums, and fewest if a is e4m3 too.
   View a_scale;
   View b_scale;
 };
@@ -247,6 +247,7 @@ class Kernels {
 
   // Between any two floating types.
   virtual void cast(const View& from, const View& to) = 0;
+  virtual void cast_fp8(const Fp8Cast& args) = 0;
   // sum (fp32 [1, cols]) takes the rows one after another in fp32, so that splitting them among
   // calls changes no bit. Overwriting starts from the first row, not from zero.
   virtual void sum_rows(const View& rows, const View& sum, Write write) = 0;

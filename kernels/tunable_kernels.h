@@ -19,6 +19,7 @@ struct ProjectionShape {
   bool biased = false;       // in the product itself
   bool gelu_after = false;   // Kernels::matmul_gelu makes its output
   bool gelu_before = false;  // Kernels::matmul_gelu_backward makes its input's gradient
+  bool fp8 = false;          // its products are in FP8, and then have no epilogue but the bias
 };
 
 // What a rank's kernels get in a full micro-batch.

@@ -7,6 +7,7 @@
 
 #include "core/error.h"
 #include "kernels/cuda/cuda_backend.h"
+#include "selfcheck/cases/fp8_cases.h"
 #include "selfcheck/collectives.h"
 #include "selfcheck/comparison.h"
 #include "selfcheck/probe_cases.h"
@@ -47,6 +48,7 @@ class Selfcheck {
       compare_with_host();
       time_kernels();
     }
+    check_fp8();
     if (on_gpu) check_cudnn();
     check_collectives();
     return report_;
@@ -141,6 +143,21 @@ class Selfcheck {
           time(workload.name, workload, dtype, backend_);
         }
       }
+    }
+  }
+
+  // Rates are set against bf16's ceiling, so that a product's shows the speed-up.
+  void check_fp8() {
+    if (!runs_fp8(backend_)) {
+      add({"FP8", "kernels", std::string(name_of(DType::bf16)), CheckVerdict::skipped, 0,
+           "FP8 needs a GPU of sm_89 or later"});
+      return;
+    }
+    check_all("FP8", fp8_families(), DType::bf16);
+    if (!large_ || backend_.device().is_host()) return;
+    check_all("large FP8", large_fp8_families(), DType::bf16);
+    for (const Workload& workload : fp8_workloads()) {
+      time(workload.name, workload, DType::bf16, backend_);
     }
   }
 

@@ -50,7 +50,9 @@ struct Workload {
 std::vector<Workload> attention_workloads();
 // The kernels that only some families, objectives and commands use.
 std::vector<Workload> optional_workloads();
-// All of them.
+// In bf16 only, and only for timing.
+std::vector<Workload> fp8_workloads();
+// All but those.
 std::vector<Workload> workloads();
 
 }  // namespace lockstep

@@ -10,6 +10,7 @@
 #include "core/exact_sum.h"
 #include "kernels/cpu/attention.h"
 #include "kernels/cpu/cpu_device.h"
+#include "kernels/cpu/fp8.h"
 #include "kernels/cpu/library_matmul.h"
 #include "kernels/cpu/lookups.h"
 #include "kernels/cpu/packed_matmul.h"
@@ -54,6 +55,8 @@ class CpuKernels final : public Kernels {
     if (args.out.size() == 0) return;
     if (args.a.size() == 0) {
       write_empty_product(args);
+    } else if (is_fp8(args.a.dtype)) {
+      matmul(fp8_.widened(args));
     } else if (LibraryMatmul::is_faster(simd_.set, args.a.dtype)) {
       library_.run(args);
     } else {
@@ -213,6 +216,8 @@ class CpuKernels final : public Kernels {
     });
   }
 
+  void cast_fp8(const Fp8Cast& args) override { fp8_.cast(args); }
+
   void sum_rows(const View& rows, const View& sum, Write write) override {
     workers_.split(ceil_div(sum.cols, kLeastSumCols), kLeastSumCols * rows.rows, [&](Range groups) {
       const Range cols =
@@ -311,6 +316,7 @@ class CpuKernels final : public Kernels {
 
   Simd simd_;
   Workers workers_;
+  Fp8Emulation fp8_{*this, workers_};
   TileDealer dealer_{workers_.threads()};
   TiledAttention attention_{simd_, workers_};
   LibraryMatmul library_{simd_, workers_};

@@ -19,6 +19,11 @@ add_library(lockstep_cuda_native STATIC ${kernel_sources} ${native_sources})
 target_link_libraries(lockstep_cuda_native PRIVATE lockstep_cuda CUDA::cudart_static)
 target_compile_definitions(lockstep_cuda_native
                            PRIVATE LOCKSTEP_TOOLKIT_LIBRARIES="${CUDAToolkit_LIBRARY_DIR}")
+# Ada runs the other kernels' sm_80 code, which lacks its instruction that converts to FP8.
+if(CMAKE_CUDA_ARCHITECTURES MATCHES "80" AND NOT CMAKE_CUDA_ARCHITECTURES MATCHES "89")
+  set_source_files_properties(cast_fp8.cu PROPERTIES COMPILE_OPTIONS
+                              --generate-code=arch=compute_89,code=sm_89)
+endif()
 
 if(LOCKSTEP_HAS_CUDNN)
   target_sources(lockstep_cuda_native PRIVATE cudnn/frontend.cpp)

@@ -1,24 +1,19 @@
 #include "kernels/cuda/any_type.cuh"
 #include "kernels/cuda/launchers.h"
 #include "kernels/cuda/packs.cuh"
+#include "kernels/cuda/swiglu.cuh"
 #include "kernels/cuda/threads.cuh"
 
 namespace lockstep::cuda {
 namespace {
 
-// The hardware's exponential and reciprocal: a few units in the last place, at memory speed.
-__device__ __forceinline__ float sigmoid(float x) { return __fdividef(1, 1 + __expf(-x)); }
-
 template <typename T>
 __global__ void __launch_bounds__(kBlock) swiglu_forward_kernel(const View gate_up, const View y) {
   const auto [row, col] = place_of_pack<kPack<T>>(thread_in_grid(), y.cols);
   if (row >= y.rows) return;
-  const Pack<T> packed_gate = load_pack(row_of<T>(gate_up, row), col, y.cols);
-  auto values = unpack(load_pack(row_of<T>(gate_up, row) + y.cols, col, y.cols));
-  const auto gate = unpack(packed_gate);
-#pragma unroll
-  for (int i = 0; i < kPack<T>; ++i) values[i] *= gate[i] * sigmoid(gate[i]);
-  store_floats(row_of<T>(y, row), col, y.cols, values);
+  const Pack<T> gate = load_pack(row_of<T>(gate_up, row), col, y.cols);
+  const Pack<T> up = load_pack(row_of<T>(gate_up, row) + y.cols, col, y.cols);
+  store_pack(row_of<T>(y, row), col, y.cols, swiglu_of(gate, up));
 }
 
 template <typename T>
@@ -27,22 +22,11 @@ __global__ void __launch_bounds__(kBlock)
   const int64_t cols = dy.cols;
   const auto [row, col] = place_of_pack<kPack<T>>(thread_in_grid(), cols);
   if (row >= dy.rows) return;
-  const Pack<T> packed_gate = load_pack(row_of<T>(gate_up, row), col, cols);
-  const Pack<T> packed_up = load_pack(row_of<T>(gate_up, row) + cols, col, cols);
-  const auto gradient = unpack(load_pack(row_of<T>(dy, row), col, cols));
-  const auto gate = unpack(packed_gate);
-  const auto up = unpack(packed_up);
-  Floats<kPack<T>> dgate;
-  Floats<kPack<T>> dup;
-#pragma unroll
-  for (int i = 0; i < kPack<T>; ++i) {
-    const float open = sigmoid(gate[i]);
-    const float silu = gate[i] * open;
-    dgate[i] = gradient[i] * up[i] * fmaf(silu, 1 - open, open);
-    dup[i] = gradient[i] * silu;
-  }
-  store_floats(row_of<T>(dgate_up, row), col, cols, dgate);
-  store_floats(row_of<T>(dgate_up, row) + cols, col, cols, dup);
+  const Pack<T> gate = load_pack(row_of<T>(gate_up, row), col, cols);
+  const Pack<T> up = load_pack(row_of<T>(gate_up, row) + cols, col, cols);
+  const auto gradients = swiglu_gradients_of(gate, up, load_pack(row_of<T>(dy, row), col, cols));
+  store_pack(row_of<T>(dgate_up, row), col, cols, gradients.gate);
+  store_pack(row_of<T>(dgate_up, row) + cols, col, cols, gradients.up);
 }
 
 // gelu(x) = x * share, and `density` is the share's derivative.

@@ -9,6 +9,7 @@ namespace lockstep::cuda {
 namespace {
 
 cudaDataType_t cuda_type(DType dtype) {
+  if (is_fp8(dtype)) return dtype == DType::e4m3 ? CUDA_R_8F_E4M3 : CUDA_R_8F_E5M2;
   return dtype == DType::fp32 ? CUDA_R_32F : dtype == DType::bf16 ? CUDA_R_16BF : CUDA_R_16F;
 }
 
@@ -75,6 +76,9 @@ MatmulPlan CublasPlanner::describe(const MatmulProblem& problem) const {
   const auto* aligned =
       reinterpret_cast<const void*>(kBestAlignment);  // NOLINT(performance-no-int-to-ptr)
   point_epilogue_at(plan, aligned, aligned);
+  point_scales_at(plan, aligned, aligned);
+  // A forward product leaves its sums in the tensor cores. Gradients need them carried in fp32.
+  if (problem.a.dtype == DType::e4m3) set(plan, CUBLASLT_MATMUL_DESC_FAST_ACCUM, int8_t{1});
   return plan;
 }
 
@@ -127,6 +131,7 @@ void CublasPlanner::multiply(const MatmulPlan& plan, const Matmul& args, void* e
   void* result = epilogue == Epilogue::gelu ? epilogue_operand : args.out.data;
   point_epilogue_at(plan, epilogue == Epilogue::bias_gradient ? epilogue_operand : args.bias.data,
                     epilogue == Epilogue::gelu ? args.out.data : epilogue_operand);
+  point_scales_at(plan, args.a_scale.data, args.b_scale.data);
   const float alpha = 1;
   const float beta = args.write == Write::accumulate ? 1 : 0;
   check(api_.cublasLtMatmul(handle_.get(), plan.operation.get(), &alpha, args.b.data, plan.b.get(),
@@ -150,6 +155,13 @@ void CublasPlanner::point_epilogue_at(const MatmulPlan& plan, const void* bias,
     set(plan, CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias);
   }
   if (involves_gelu(plan.problem)) set(plan, CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_POINTER, gelu_input);
+}
+
+void CublasPlanner::point_scales_at(const MatmulPlan& plan, const void* a_scale,
+                                    const void* b_scale) const {
+  if (!is_fp8(plan.problem.a.dtype)) return;
+  set(plan, CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, b_scale);
+  set(plan, CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, a_scale);
 }
 
 void CublasPlanner::check(cublasStatus_t status, const char* action) const {

@@ -92,6 +92,7 @@ class CublasPlanner {
  private:
   Owned<cublasLtMatrixLayout_t> layout(const MatrixShape& shape) const;
   void point_epilogue_at(const MatmulPlan& plan, const void* bias, const void* gelu_input) const;
+  void point_scales_at(const MatmulPlan& plan, const void* a_scale, const void* b_scale) const;
   template <typename Value>
   void set(const MatmulPlan& plan, cublasLtMatmulDescAttributes_t attribute, Value value) const;
   void check(cublasStatus_t status, const char* action) const;

@@ -21,6 +21,7 @@ class CudaKernels final : public TunableKernels {
   CudaKernels(const std::shared_ptr<cuda::CudaDevice>& device, int capability,
               const CudaOptions& options)
       : card_(device->name()),
+        has_fp8_(capability >= 89),
         scratch_(device),
         context_{device->native(Stream::compute),
                  [this](int64_t bytes) { return scratch_.get(bytes); }},
@@ -60,7 +61,9 @@ class CudaKernels final : public TunableKernels {
     }
   }
 
-  bool is_native(DType dtype) const override { return is_floating(dtype); }
+  bool is_native(DType dtype) const override {
+    return is_fp8(dtype) ? has_fp8_ : is_floating(dtype);
+  }
   PeakRate peak_rate(DType dtype) override { return cuda::peak_rate_of(card_, dtype); }
 
   int64_t logit_chunk_rows(int64_t vocabulary, DType dtype) const override {
@@ -83,6 +86,7 @@ class CudaKernels final : public TunableKernels {
 
  private:
   std::string card_;
+  bool has_fp8_;
   cuda::Scratch scratch_;
   cuda::LaunchContext context_;
   cuda::Matmuls matmuls_;

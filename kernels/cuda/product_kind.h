@@ -14,7 +14,7 @@ enum class ProductRole : uint8_t { forward, input_gradient, weight_gradient };
 
 // One of the three products of a weight [outputs, inputs], for which a choice can be made.
 struct ProductKind {
-  DType dtype = DType::bf16;
+  DType dtype = DType::bf16;  // of the weight
   ProductRole role = ProductRole::forward;
   int64_t inputs = 0;
   int64_t outputs = 0;

@@ -10,7 +10,7 @@ namespace {
 // Results are about 1 in size. An epilogue leaves out a rounding, and tensor cores cut their sums
 // short, more in a longer sum.
 float agreement_tolerance(DType inputs, DType result) {
-  if (result == DType::bf16) return 0x1p-6F;
+  if (result == DType::bf16 || is_fp8(inputs)) return 0x1p-6F;
   if (result == DType::fp16) return 0x1p-8F;
   return inputs == DType::fp32 ? 0x1p-13F : 0x1p-10F;
 }
@@ -28,8 +28,8 @@ ProductTrial::ProductTrial(const std::shared_ptr<Device>& device, const LaunchCo
   for (View* input : {&product_.a, &product_.b, &product_.bias}) *input = room_for(*input);
   // Zeros would draw less power, and so run at a higher clock than a step does.
   const int64_t depth = product_.transpose_a ? product_.a.rows : product_.a.cols;
-  fill_noise(context, product_.a, 1, 1 / std::sqrt(static_cast<float>(depth)));
-  fill_noise(context, product_.b, 2, 1);
+  product_.a_scale = fill_operand(product_.a, 1, 1 / std::sqrt(static_cast<float>(depth)));
+  product_.b_scale = fill_operand(product_.b, 2, 1);
   fill_noise(context, product_.bias, 3, 1);
   latest_ = make_results();
   run_afresh(latest_);
@@ -38,7 +38,8 @@ ProductTrial::ProductTrial(const std::shared_ptr<Device>& device, const LaunchCo
 int64_t ProductTrial::bytes_for(const ProductKind& kind) {
   const Matmul product = kind.example();
   const int64_t results = kind.epilogue == Epilogue::none ? 2 : 4;
-  return product.a.bytes() + product.b.bytes() + results * product.out.bytes();
+  const int64_t copies = is_fp8(kind.dtype) ? 3 : 1;  // FP8 is cast from bf16
+  return copies * (product.a.bytes() + product.b.bytes()) + results * product.out.bytes();
 }
 
 void ProductTrial::run(int64_t tokens) { run_into(latest_, tokens); }
@@ -65,6 +66,18 @@ View ProductTrial::room_for(View shape) {
   return shape;
 }
 
+View ProductTrial::fill_operand(const View& operand, uint64_t key, float deviation) {
+  if (!is_fp8(operand.dtype)) {
+    fill_noise(context_, operand, key, deviation);
+    return {};
+  }
+  const View wide = room_for({nullptr, DType::bf16, operand.rows, operand.cols, operand.cols});
+  const View scale = room_for({nullptr, DType::fp32, 1, 1, 1});
+  fill_noise(context_, wide, key, deviation);
+  kernels_.cast_fp8({.x = wide, .format = operand.dtype, .values = operand, .scale = scale});
+  return scale;
+}
+
 ProductTrial::Results ProductTrial::make_results() {
   const View bias_gradient{nullptr, DType::fp32, 1, kind_.outputs, kind_.outputs};
   const View operand = kind_.epilogue == Epilogue::none            ? View{}
@@ -83,7 +96,9 @@ void ProductTrial::run_afresh(const Results& results) {
 void ProductTrial::run_into(const Results& results, int64_t tokens) {
   Matmul product = product_;
   product.out = results.out;
-  product.a.rows = (product.transpose_a ? product.b : product.out).rows = tokens;
+  if (tokens != kind_.tokens) {
+    product.a.rows = (product.transpose_a ? product.b : product.out).rows = tokens;
+  }
   switch (kind_.epilogue) {
     case Epilogue::none:
       return kernels_.matmul(product);

@@ -19,7 +19,7 @@ class ProductTrial {
   // The most memory that it takes.
   static int64_t bytes_for(const ProductKind& kind);
 
-  // On the first of its tokens.
+  // On the first of its tokens, or in FP8 on all of them.
   void run(int64_t tokens);
 
   // Each runs it once: for the results to compare with, and for those to compare.
@@ -33,6 +33,8 @@ class ProductTrial {
   };
 
   View room_for(View shape);
+  // Returns its scale, if it is FP8.
+  View fill_operand(const View& operand, uint64_t key, float deviation);
   Results make_results();
   void run_afresh(const Results& results);
   void run_into(const Results& results, int64_t tokens);

@@ -18,7 +18,7 @@ using reference::Matrix;
 
 // Enough to keep an array aligned to 256 bytes.
 constexpr int64_t kGuards = 128;
-// Exact in every type, and large enough to spoil a result that it leaks into.
+// Exact in every wide type, and large enough to spoil a result that it leaks into.
 constexpr float kGuard = -24576;
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
@@ -56,7 +56,8 @@ Operand Trial::input(DType dtype, int64_t rows, int64_t cols, float deviation, i
 }
 
 Operand Trial::place(DType dtype, Matrix values, int64_t gap) {
-  const int64_t start = kGuards + options_.misalignment;
+  // FP8 arrays are always aligned.
+  const int64_t start = kGuards + (is_fp8(dtype) ? 0 : options_.misalignment);
   const int64_t stride = values.cols + gap;
   std::vector<float> stored(start + values.rows * stride + kGuards, kGuard);
   for (int64_t row = 0; row < values.rows; ++row) {
@@ -130,11 +131,12 @@ void Trial::expect(const std::string& name, const Matrix& found, DType stored,
 
 TrialOutcome Trial::finish() {
   for (const auto& [memory, start, view] : arrays_) {
+    const float guard = rounded_to(memory.dtype, kGuard);
     std::vector<float> values = read_floats(backend_, memory);
     for (int64_t row = 0; row < view.rows; ++row) {
-      std::fill_n(values.begin() + start + row * view.stride, view.cols, kGuard);
+      std::fill_n(values.begin() + start + row * view.stride, view.cols, guard);
     }
-    if (std::count(values.begin(), values.end(), kGuard) != std::ssize(values)) {
+    if (std::count(values.begin(), values.end(), guard) != std::ssize(values)) {
       record(kInfinity, fmt::format("memory beside a {}x{} array changed", view.rows, view.cols));
     }
   }

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
+#include <map>
 
 #include "tests/emulator/control.h"
 #include "tests/emulator/cublas_product.h"
@@ -46,12 +47,14 @@ cublasStatus_t assign(Value& attribute, const void* value, size_t bytes) {
 
 cublasStatus_t create_layout(cublasLtMatrixLayout_t* handle, cudaDataType type, uint64_t rows,
                              uint64_t cols, int64_t ld) {
-  if (type != CUDA_R_32F && type != CUDA_R_16BF && type != CUDA_R_16F) fault("an unmodelled type");
-  const DType dtype = type == CUDA_R_32F   ? DType::fp32
-                      : type == CUDA_R_16F ? DType::fp16
-                                           : DType::bf16;
+  static const std::map<cudaDataType, DType> types = {{CUDA_R_32F, DType::fp32},
+                                                      {CUDA_R_16BF, DType::bf16},
+                                                      {CUDA_R_16F, DType::fp16},
+                                                      {CUDA_R_8F_E4M3, DType::e4m3},
+                                                      {CUDA_R_8F_E5M2, DType::e5m2}};
+  if (!types.contains(type)) fault("an unmodelled type");
   create<Layout>(handle);
-  as<Layout>(*handle) = {dtype, rows, cols, static_cast<size_t>(ld)};
+  as<Layout>(*handle) = {types.at(type), rows, cols, static_cast<size_t>(ld)};
   return kSuccess;
 }
 
@@ -77,6 +80,12 @@ cublasStatus_t set_operation(cublasLtMatmulDesc_t handle, cublasLtMatmulDescAttr
       return assign(operation.aux, value, bytes);
     case CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD:
       return assign(operation.aux_ld, value, bytes);
+    case CUBLASLT_MATMUL_DESC_A_SCALE_POINTER:
+      return assign(operation.a_scale, value, bytes);
+    case CUBLASLT_MATMUL_DESC_B_SCALE_POINTER:
+      return assign(operation.b_scale, value, bytes);
+    case CUBLASLT_MATMUL_DESC_FAST_ACCUM:
+      return assign(operation.fast_accumulation, value, bytes);
     default:
       fault("a matmul attribute is not modelled");
   }
@@ -108,6 +117,29 @@ Algorithm algorithm_from(const cublasLtMatmulAlgo_t* stored) {
   return algorithm;
 }
 
+// Ada's and Hopper's limits, which are the strictest. TransformerEngine checks for the same.
+cublasStatus_t validate_fp8(const Problem& problem) {
+  const auto& [operation, a, b, c, d] = problem;
+  if (settings().capability < 89) return reject(kUnsupported, "FP8 needs sm_89 or later");
+  if (!is_fp8(a.dtype) || !is_fp8(b.dtype) || (a.dtype == DType::e5m2 && b.dtype == DType::e5m2) ||
+      is_fp8(c.dtype)) {
+    return reject(kUnsupported, "no FP8 matmul has these types");
+  }
+  // With an fp32 or FP8 result, a bias has a 16-bit type of its own.
+  if (c.dtype != d.dtype || problem.is_fused() || (problem.has_bias() && d.dtype == DType::fp32)) {
+    fault("this result or epilogue of an FP8 matmul is not modelled");
+  }
+  if (!problem.a_transposed() || problem.b_transposed()) {
+    return reject(kUnsupported, "FP8 takes only a transposed A and a plain B");
+  }
+  for (const Layout& matrix : {a, b, c, d}) {
+    if (matrix.pitch() % 16 != 0 || matrix.rows * size_of(matrix.dtype) % 16 != 0) {
+      return reject(kUnsupported, "FP8 needs columns and leading dimensions of 16 whole bytes");
+    }
+  }
+  return kSuccess;
+}
+
 cublasStatus_t validate(const Problem& problem) {
   const auto& [operation, a, b, c, d] = problem;
   constexpr cublasLtEpilogue_t kModelled[] = {
@@ -124,6 +156,11 @@ cublasStatus_t validate(const Problem& problem) {
                     (problem.b_transposed() ? b.cols : b.rows) == problem.depth() &&
                     c.rows == d.rows && c.cols == d.cols;
   if (!fits) return reject(kInvalid, "the matrices' sizes do not fit together");
+  if (problem.has_fp8()) return validate_fp8(problem);
+  if (operation.a_scale != nullptr || operation.b_scale != nullptr ||
+      operation.fast_accumulation != 0) {
+    return reject(kInvalid, "only FP8 takes scales and fast accumulation");
+  }
   if (a.dtype != b.dtype || c.dtype != d.dtype || (d.dtype != a.dtype && d.dtype != DType::fp32)) {
     return reject(kUnsupported, "no matmul has these types");
   }
@@ -198,6 +235,13 @@ cublasStatus_t matmul(cublasLtHandle_t, cublasLtMatmulDesc_t operation, const vo
        !is_usable(problem.operation.bias, biases * size_of(problem.d.dtype),
                   algorithm.bias_alignment))) {
     return reject(kUnsupported, "a matrix is not in device memory, aligned as the plan was told");
+  }
+  if (problem.has_fp8()) {
+    for (const void* operand : std::initializer_list<const void*>{
+             a, b, c, d, problem.operation.a_scale, problem.operation.b_scale}) {
+      if (operand == nullptr || is_usable(operand, sizeof(float), 16)) continue;
+      return reject(kUnsupported, "FP8 needs matrices and scales on the device, aligned to 16");
+    }
   }
   if (algorithm.given.workspace > workspace_bytes ||
       (workspace_bytes > 0 && !is_usable(workspace, workspace_bytes, 256))) {

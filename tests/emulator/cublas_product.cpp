@@ -106,6 +106,10 @@ bool Product::operator()() const {
   const std::vector<float> left = load(a, problem.a, problem.a_transposed());
   const std::vector<float> right = load(b, problem.b, problem.b_transposed());
   const std::vector<float> old = beta != 0 ? load(c, problem.c, false) : std::vector<float>();
+  float factor = alpha;
+  for (const float* scale : {problem.operation.a_scale, problem.operation.b_scale}) {
+    if (scale != nullptr) factor *= *scale;
+  }
   std::vector<float> bias(out.rows);
   if (problem.has_bias()) decode(problem.operation.bias, out.dtype, bias);
   for (size_t j = 0; j < out.cols; ++j) {
@@ -114,7 +118,7 @@ bool Product::operator()() const {
     add_products(first.data(), left.data(), &right[j * depth], out.rows, 0, std::min(split, depth));
     add_products(sums.data(), left.data(), &right[j * depth], out.rows, split, depth);
     for (size_t i = 0; i < out.rows; ++i) {
-      sums[i] = alpha * (sums[i] + (rounds_parts ? rounded_to(out.dtype, first[i]) : first[i]));
+      sums[i] = factor * (sums[i] + (rounds_parts ? rounded_to(out.dtype, first[i]) : first[i]));
       sums[i] += (old.empty() ? 0 : beta * old[i + j * out.rows]) + bias[i];
     }
     apply_epilogue(problem, j, &right[j * depth], sums);

@@ -36,6 +36,9 @@ struct Operation {
   void* bias = nullptr;
   void* aux = nullptr;
   int64_t aux_ld = 0;
+  const float* a_scale = nullptr;
+  const float* b_scale = nullptr;
+  int8_t fast_accumulation = 0;
 };
 
 struct Preference {
@@ -64,6 +67,7 @@ struct Problem {
   Layout c;
   Layout d;
 
+  bool has_fp8() const { return is_fp8(a.dtype) || is_fp8(b.dtype); }
   bool has_bias() const { return (operation.epilogue & CUBLASLT_EPILOGUE_BIAS) != 0; }
   bool has_gelu() const { return (operation.epilogue & CUBLASLT_EPILOGUE_GELU) != 0; }
   bool has_gelu_gradient() const { return operation.epilogue == CUBLASLT_EPILOGUE_DGELU; }

@@ -60,6 +60,12 @@ foreach(architecture ${architectures})
   elseif(CHECK STREQUAL spills)
     check_spills(${architecture} "${kernels}")
   else()
+    if(NOT architecture MATCHES "^sm_8[0-7]")
+      require_instructions(${architecture} "${kernels}" "cast_fp8_kernel" LDG.E.128 STG.E.128 F2FP.SATFINITE)
+    endif()
+    if(architecture STREQUAL sm_89)
+      continue()  # by default it has only the casts to FP8
+    endif()
     require_instructions(${architecture} "${kernels}" "mma_attention_(for|back)ward_kernel" HMMA LDSM LDGSTS)
     foreach(name residual_norm norm_backward bias_partials rope copy_and_rotate swiglu_forward
                  swiglu_backward cross_entropy adamw)
