@@ -88,6 +88,8 @@ KERNEL(preference_loss, (const Preferences& args), (args),
 KERNEL(adamw, (const AdamWViews& views, const AdamWStep& step), (views, step),
        reads(views.master, views.gradient, views.first_moment, views.second_moment)
            .writes(views.master, views.first_moment, views.second_moment, views.working))
+KERNEL(axpby, (const Axpby& args), (args), reads(args.x, args.y).writes(args.out, args.copy))
+KERNEL(normalize, (const View& x, float epsilon), (x, epsilon), reads(x), reads(x).writes(x))
 
 KERNEL(cast, (const View& from, const View& to), (from, to), reads(from).writes(to))
 KERNEL(cast_fp8, (const Fp8Cast& args), (args),

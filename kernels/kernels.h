@@ -158,6 +158,17 @@ struct PagedAttention {
   float softcap = 0;   // if not 0, each scaled score s becomes softcap * tanh(s / softcap)
 };
 
+// out = fma(a, x, b * y), bit for bit on every back end. The views have one size, and each has any
+// floating type.
+struct Axpby {
+  float a = 0;
+  View x;
+  float b = 0;
+  View y;
+  View out;   // may be the same memory as x or y, if it has that type
+  View copy;  // optional: receives the result too, rounded to its own type
+};
+
 // Norms are summed in blocks of this many elements, and shards are cut between blocks.
 constexpr int64_t kNormBlock = 128;
 
@@ -244,6 +255,9 @@ class Kernels {
 
   // adamw_rule() on each element, bit for bit.
   virtual void adamw(const AdamWViews& views, const AdamWStep& step) = 0;
+  virtual void axpby(const Axpby& args) = 0;
+  // Divides x in place by max(its Frobenius norm, epsilon), rounded to x's type as PyTorch has it.
+  virtual void normalize(const View& x, float epsilon) = 0;
 
   // Between any two floating types.
   virtual void cast(const View& from, const View& to) = 0;

@@ -109,6 +109,19 @@ Call paged_attention(Arrays& a, const LayerSizes& s) {
                 {{"out", args.out}});
 }
 
+// Muon's passes over an MLP's matrix, but for its products.
+Call muon_passes(Arrays& a, const LayerSizes& s) {
+  const View gradient = a.wide_input(s.mlp, s.hidden());
+  const View momentum = a.wide_input(s.mlp, s.hidden());
+  const View direction = a.zeros(s.mlp, s.hidden());
+  const auto run = [=, &a] {
+    a.kernels().axpby({0.05F, gradient, 0.95F, momentum, direction});
+    a.kernels().normalize(direction, 1e-7F);
+  };
+  return moving({gradient, momentum, direction, direction, direction, direction}, run,
+                {{"direction", direction}}, true);
+}
+
 // An MLP's gradients from four ranks.
 Call int8_exchange(Arrays& a, const LayerSizes& s) {
   const View values = a.wide_input(4, round_up(s.hidden() * s.mlp * 3 / 4, kNormBlock));
@@ -130,6 +143,7 @@ std::vector<Workload> optional_workloads() {
           general_norm_workload("head norm backward", false, true),
           {"bias gradient", bias_gradient},
           {"gelu", gelu},
+          {"axpby and normalize", muon_passes},
           {"scaled add", scaled_add},
           {"divergence", divergence},
           {"paged attention", paged_attention},

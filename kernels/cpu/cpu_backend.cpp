@@ -4,10 +4,12 @@
 #include <array>
 #include <atomic>
 #include <bit>
+#include <cmath>
 #include <cstring>
 
 #include "core/error.h"
 #include "core/exact_sum.h"
+#include "core/half.h"
 #include "kernels/cpu/attention.h"
 #include "kernels/cpu/cpu_device.h"
 #include "kernels/cpu/fp8.h"
@@ -208,6 +210,22 @@ class CpuKernels final : public Kernels {
   void adamw(const AdamWViews& views, const AdamWStep& step) override {
     workers_.split(views.master.size(), 1,
                    [&](Range part) { simd_.flat.adamw(views, step, part); });
+  }
+
+  void axpby(const Axpby& args) override {
+    workers_.split(args.out.size(), 1, [&](Range part) { simd_.flat.axpby(args, part); });
+  }
+
+  // The sum is exact, so the threads' shares of the blocks change no bit.
+  void normalize(const View& x, float epsilon) override {
+    constexpr int64_t kBlock = 4096;
+    std::array<int64_t, kExactSumBins> bins = {};
+    add_exactly(ceil_div(x.size(), kBlock), kBlock, {bins.data()}, [&](int64_t block) {
+      return simd_.flat.squared_norm(x, Range{0, x.size()}.piece(block * kBlock, kBlock));
+    });
+    const auto norm = static_cast<float>(std::sqrt(exact_total(bins)));
+    const float divisor = rounded_to(x.dtype, std::max(norm, epsilon));
+    workers_.split(x.size(), 1, [&](Range part) { simd_.flat.divide(x, divisor, part); });
   }
 
   void cast(const View& from, const View& to) override {

@@ -140,6 +140,8 @@ KernelCase divergence_case(const DivergenceShape& shape);
 KernelCase preference_case(const std::vector<int32_t>& lengths, float deviation);
 
 KernelCase adamw_case(int64_t count, bool working);
+KernelCase axpby_case(int64_t count);
+KernelCase normalize_case(int64_t rows, int64_t cols, float deviation);
 KernelCase cast_case(int64_t count);
 KernelCase sum_rows_case(int64_t rows, int64_t cols, Write write);
 KernelCase bias_gradient_case(int64_t rows, int64_t cols, Write write);

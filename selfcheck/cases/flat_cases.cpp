@@ -145,6 +145,47 @@ KernelCase adamw_case(int64_t count, bool working) {
           [=](Trial& trial) { check_adamw(trial, count, working); }};
 }
 
+// The mixtures of types and the aliases that Muon has.
+KernelCase axpby_case(int64_t count) {
+  const auto body = [=](Trial& trial) {
+    constexpr float kA = -0.37F;
+    constexpr float kB = 0.95F;
+    const auto combined = [](const Operand& x, const Operand& y) {
+      Matrix sum = x.values;
+      for (int64_t i = 0; i < sum.cols; ++i) {
+        sum(0, i) = std::fma(kA, static_cast<float>(x.values(0, i)),
+                             kB * static_cast<float>(y.values(0, i)));
+      }
+      return sum;
+    };
+    const Operand narrow = trial.input(1, count);
+    const Operand wide = trial.input(DType::fp32, 1, count);
+    const View out = trial.output(trial.dtype(), 1, count);
+    const View copy = trial.output(trial.dtype(), 1, count);
+    trial.kernels().axpby({kA, wide, kB, narrow, out});
+    trial.expect("out", out, rounded(out.dtype, combined(wide, narrow)), kExact);
+    trial.kernels().axpby({kA, narrow, kB, wide, wide, copy});
+    trial.expect("in place", wide, combined(narrow, wide), kExact);
+    trial.expect("copy", copy, rounded(copy.dtype, combined(narrow, wide)), kExact);
+  };
+  return {fmt::format("axpby on {}", count), body};
+}
+
+KernelCase normalize_case(int64_t rows, int64_t cols, float deviation) {
+  const auto body = [=](Trial& trial) {
+    constexpr float kEpsilon = 0.01F;
+    Operand x = trial.input(rows, cols, deviation);
+    trial.kernels().normalize(x, kEpsilon);
+    double squares = 0;
+    for (const double value : x.values.values) squares += value * value;
+    const auto norm = static_cast<float>(std::sqrt(squares));
+    const float divisor = rounded_to(trial.dtype(), std::max(norm, kEpsilon));
+    for (double& value : x.values.values) value /= divisor;
+    trial.expect("x", x, x.values, {.poison_spreads = true});
+  };
+  return {fmt::format("normalize {} by {}, deviation {}", rows, cols, deviation), body};
+}
+
 KernelCase cast_case(int64_t count) {
   const auto body = [=](Trial& trial) {
     const Operand from = trial.input(1, count, 100);

@@ -74,6 +74,33 @@ HWY_FLATTEN void adamw(const AdamWViews& views, const AdamWStep& shared_step, Ra
   });
 }
 
+HWY_FLATTEN void axpby(const Axpby& args, Range elements) {
+  const Lanes a = LaneMath::constant(args.a);
+  const Floats b = splat(args.b);
+  const Row x = row_of(args.x, 0, elements.first);
+  const Row y = row_of(args.y, 0, elements.first);
+  const Row out = row_of(args.out, 0, elements.first);
+  const Row copy = row_of(args.copy, 0, elements.first);
+  for_each_part(elements.size(), [&](Part part) LOCKSTEP_LAMBDA {
+    const Lanes scaled_y = to_lanes(hn::Mul(b, load(y, part)));
+    const Lanes sum = LaneMath::fma(a, to_lanes(load(x, part)), scaled_y);
+    store(to_vector(sum), out, part);
+    if (copy) store(to_vector(sum), copy, part);
+  });
+}
+
+float squared_norm(const View& x, Range elements) {
+  const Row row = row_of(x, 0, elements.first);
+  return dot(row, row, elements.size());
+}
+
+void divide(const View& x, float divisor, Range elements) {
+  const Row row = row_of(x, 0, elements.first);
+  for_each_part(elements.size(), [&](Part part) LOCKSTEP_LAMBDA {
+    store(hn::Div(load(row, part), splat(divisor)), row, part);
+  });
+}
+
 // Every 16-bit matmul ends here, so the types are constants of the loop.
 template <DType kFrom, DType kTo>
 void convert_as(const View& from, const View& bias, const View& to) {
@@ -182,8 +209,8 @@ uint64_t hash_values(const float* values, int64_t count, uint32_t salt) {
   return total;
 }
 
-constexpr FlatKernels kTable = {adamw,     convert,  sum_rows,   sum_of_squares,
-                                pack_int8, add_int8, hash_values};
+constexpr FlatKernels kTable = {adamw,    axpby,          squared_norm, divide,   convert,
+                                sum_rows, sum_of_squares, pack_int8,    add_int8, hash_values};
 
 }  // namespace
 }  // namespace lockstep::cpu::HWY_NAMESPACE

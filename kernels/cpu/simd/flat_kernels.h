@@ -9,6 +9,10 @@ namespace lockstep::cpu {
 // The kernels that treat each element alone, on one thread.
 struct FlatKernels {
   void (*adamw)(const AdamWViews& views, const AdamWStep& step, Range elements);
+  void (*axpby)(const Axpby& args, Range elements);
+  // These two are the halves of Kernels::normalize.
+  float (*squared_norm)(const View& x, Range elements);
+  void (*divide)(const View& x, float divisor, Range elements);
   // to = from + bias, where `bias` is an optional row. Both matrices may be strided.
   void (*convert)(const View& from, const View& bias, const View& to);
   void (*sum_rows)(const View& rows, const View& sum, Write write);
