@@ -10,6 +10,7 @@
 #include "core/text.h"
 #include "model/weight_source.h"
 #include "monitor/logs/run_folder.h"
+#include "optim/optimizer_states.h"
 #include "parallel/comm/world.h"
 
 namespace lockstep {

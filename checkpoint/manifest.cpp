@@ -178,6 +178,13 @@ Manifest parse_manifest(const Json& document, const fs::path& checkpoint) {
 
 }  // namespace
 
+std::vector<std::pair<std::string, std::span<const ParameterShard>>> by_state(
+    const StateShards& shards) {
+  decltype(by_state(shards)) states = {{kMasters, shards.masters}};
+  states.insert(states.end(), shards.optimizer.begin(), shards.optimizer.end());
+  return states;
+}
+
 std::string manifest_text(const Manifest& manifest) {
   std::string rest;
   const auto add = [&](std::string_view key, const Json& value) {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <filesystem>
 #include <map>
@@ -15,6 +14,7 @@
 #include "core/error.h"
 #include "data/skipped_rows.h"
 #include "model/options.h"
+#include "optim/optimizer_states.h"
 
 // What a checkpoint says about itself, and its text. docs/checkpoints.md describes the format.
 namespace lockstep {
@@ -25,14 +25,11 @@ constexpr const char* kTokenizerFolder = "tokenizer";
 constexpr int64_t kMostTokenizerFileBytes = int64_t{1} << 30;
 inline std::string shard_name(int rank) { return fmt::format("shard-{:05}.h5", rank); }
 
-// The kinds of state that are stored for each parameter, by their names in a file.
 constexpr const char* kMasters = "masters";
-inline std::array<std::pair<const char*, std::span<const ParameterShard>>, 3> by_state(
-    const StateShards& pieces) {
-  return {{{kMasters, pieces.masters},
-           {"first_moments", pieces.first_moments},
-           {"second_moments", pieces.second_moments}}};
-}
+
+// The masters and then each optimizer state, by its name in a file.
+std::vector<std::pair<std::string, std::span<const ParameterShard>>> by_state(
+    const StateShards& shards);
 
 // A checkpoint is not as it was written. An older one may serve instead.
 class DamagedCheckpoint : public InputError {

@@ -20,7 +20,7 @@ struct RunFacts {
   std::string teacher;                         // a fingerprint of its weights, if there is one
 };
 
-// How far a run has come. With the masters and moments, this is all of its state.
+// How far a run has come. With the masters and the optimizer's states, this is all of its state.
 struct Progress {
   Counters counters;
   std::string data_position;  // JSON, after counters.step steps

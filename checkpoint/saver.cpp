@@ -15,7 +15,7 @@ bool is_ready(const std::future<T>& work) {
 }
 
 // Whole rows are consecutive in the whole parameter too, and are stored as that.
-ShardPart part_for(const char* state, const ParameterShard& piece) {
+ShardPart part_for(const std::string& state, const ParameterShard& piece) {
   const Parameter& parameter = *piece.parameter;
   ShardPart part{state, parameter.name, parameter.shape, piece.first, piece.values.size()};
   if (parameter.slice.axis == 0) {

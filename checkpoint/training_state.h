@@ -1,10 +1,9 @@
 #pragma once
 
 #include <cstdint>
-#include <vector>
 
+#include "core/dtype.h"
 #include "optim/options.h"
-#include "parallel/parameter.h"
 
 namespace lockstep {
 
@@ -24,12 +23,5 @@ inline Counters with_first_scale(const Counters& counters, DType precision,
                                  const LossScaleOptions& scale) {
   return {counters.step, counters.updates, precision == DType::fp16 ? scale.initial : 1};
 }
-
-// Three lists of the same pieces.
-struct StateShards {
-  std::vector<ParameterShard> masters;
-  std::vector<ParameterShard> first_moments;
-  std::vector<ParameterShard> second_moments;
-};
 
 }  // namespace lockstep

@@ -57,18 +57,17 @@ std::vector<Parameter> token_tables(const ModelShape& shape) {
   return tables;
 }
 
+// Trained rows must get clear of every other unlikely token within a short run, and a step moves a
+// logit in proportion to the width. So narrow ones get a higher learning rate.
 Parameter rows_of(const Parameter& table, const char* kind, int64_t count) {
-  return {.name = table.name.substr(0, table.name.rfind('.')) + kind,
-          .shape = {count, table.shape.back()},
-          .decays = true};
-}
-
-double rate_factor_of(const Parameter& parameter) {
   constexpr double kWidthAtPlainRate = 4096;
   constexpr double kMostFactor = 8;
-  if (!parameter.name.ends_with(kTrainedRows)) return 1;
-  return std::clamp(kWidthAtPlainRate / static_cast<double>(parameter.shape.back()), 1.0,
-                    kMostFactor);
+  const int64_t width = table.shape.back();
+  return {
+      .name = table.name.substr(0, table.name.rfind('.')) + kind,
+      .shape = {count, width},
+      .decays = true,
+      .lr_factor = std::clamp(kWidthAtPlainRate / static_cast<double>(width), 1.0, kMostFactor)};
 }
 
 void replace_rows(std::span<const int64_t> ids, std::span<const float> rows, int64_t width,

@@ -30,11 +30,6 @@ std::vector<Parameter> token_tables(const ModelShape& shape);
 // The parameter with `count` rows of a table. `kind` is one of the two above.
 Parameter rows_of(const Parameter& table, const char* kind, int64_t count);
 
-// What the learning rate is multiplied by: 1 for all but trained rows. Those must get clear of
-// every other unlikely token within a short run, and a step moves a logit in proportion to the
-// width.
-double rate_factor_of(const Parameter& parameter);
-
 // Replaces whatever elements [first, first + values.size()) of a table have of the rows of `ids`.
 void replace_rows(std::span<const int64_t> ids, std::span<const float> rows, int64_t width,
                   int64_t first, std::span<float> values);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <memory>
 
+#include "checkpoint/manifest.h"
 #include "core/integers.h"
 #include "plan/counting_communicator.h"
 #include "plan/counting_device.h"
@@ -67,8 +68,8 @@ class DryRun {
   int64_t checkpoint_bytes() const {
     const StateShards pieces = trainer_.shards(ShardExtent::unique);
     int64_t bytes = 0;
-    for (const auto* list : {&pieces.masters, &pieces.first_moments, &pieces.second_moments}) {
-      for (const ParameterShard& piece : *list) bytes += piece.values.bytes();
+    for (const auto& [state, list] : by_state(pieces)) {
+      for (const ParameterShard& piece : list) bytes += piece.values.bytes();
     }
     return bytes;
   }

@@ -16,6 +16,14 @@ struct ShardUpdate {
   View masters;
   View gradients;
   View weights;  // takes the new masters, rounded; none if the masters themselves serve
+
+  // Elements [from, from + count) of the flat parameter.
+  ShardUpdate range(int64_t from, int64_t count) const {
+    const auto part = [&](const View& all) {
+      return all ? all.flat_range(from - first, count) : all;
+    };
+    return {kernels, index, from, part(masters), part(gradients), part(weights)};
+  }
 };
 
 // Runs an update where the masters live, and sends the new weights to wherever they are needed.

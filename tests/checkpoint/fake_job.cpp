@@ -155,7 +155,8 @@ class FakeState {
 
  private:
   std::array<std::vector<ParameterShard>*, 3> lists() {
-    return {&pieces_.masters, &pieces_.first_moments, &pieces_.second_moments};
+    return {&pieces_.masters, &pieces_.optimizer["first_moments"],
+            &pieces_.optimizer["second_moments"]};
   }
 
   std::vector<FlatParameter> groups_;

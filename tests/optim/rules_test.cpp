@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "optim/adamw.h"
+#include "optim/distributed_optimizer.h"
 #include "optim/loss_scaler.h"
 #include "optim/schedule.h"
 

@@ -144,7 +144,7 @@ TEST_P(Stage, AnOverflowOnOneRankSkipsTheStepOnAll) {
     const StateShards mine = trainer.shards(ShardExtent::unique);
     Device& device = placement_.backend->device();
     const std::string masters = weights_hash(mine.masters, device, world());
-    return masters + weights_hash(mine.second_moments, device, world());
+    return masters + weights_hash(mine.optimizer.at("second_moments"), device, world());
   };
   const std::string before = hashes();
   EXPECT_EQ(trainer.step(batch, 1e-3).skip, Skip::not_finite);

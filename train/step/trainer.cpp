@@ -4,7 +4,6 @@
 #include <limits>
 
 #include "model/lora_start.h"
-#include "model/token_tables.h"
 #include "optim/loss_scaler.h"
 #include "train/objectives/teacher.h"
 
@@ -39,8 +38,7 @@ Trainer::Trainer(const Config& config, const Placement& placement)
                   ? std::make_unique<ShardedModel>(config, frozen_options_, placement,
                                                    ShardedModel::Use::frozen)
                   : nullptr),
-      optimizer_(config.optim, model_.state(), rate_factor_of),
-      updater_(model_.state(), placement.host->kernels()),
+      optimizer_(config.optim, model_.state(), placement.host->kernels()),
       runner_(config, *objective_, model_,
               frozen_ || frozen_model() == nullptr ? frozen_.get() : &model_) {}
 
@@ -72,7 +70,7 @@ std::string Trainer::load_teacher(const Notify& notify) {
 
 void Trainer::start(const std::optional<Counters>& counters) {
   counters_ = counters.value_or(with_first_scale({}, precision_, config_.optim.loss_scale));
-  updater_.publish_masters();
+  optimizer_.publish_masters();
 }
 
 StepResult Trainer::compute(const StepBatch& batch) {
@@ -103,8 +101,8 @@ StepResult Trainer::compute(const StepBatch& batch) {
 void Trainer::apply(double lr) {
   if (skip_ == Skip::none) {
     const ProfileRange range(model_.state().backend().device(), "optimizer", Phase::optimizer);
-    optimizer_.step(updater_, ++counters_.updates, lr,
-                    clipping_factor(grad_norm_, config_.optim.grad_clip) / counters_.loss_scale);
+    optimizer_.step({++counters_.updates, lr,
+                     clipping_factor(grad_norm_, config_.optim.grad_clip) / counters_.loss_scale});
   }
   count_step();
 }
@@ -176,24 +174,11 @@ std::vector<std::string> Trainer::unit_names() const {
   return names;
 }
 
-StateShards Trainer::shards(ShardExtent extent) const {
-  const ShardedState& state = model_.state();
-  StateShards pieces;
-  for (size_t index = 0; index < state.groups().size(); ++index) {
-    const ShardedParameter& group = state.groups()[index];
-    const AdamW::Moments& moments = optimizer_.moments()[index];
-    state.add_shards(group, group.masters, extent, pieces.masters);
-    state.add_shards(group, moments.first, extent, pieces.first_moments);
-    state.add_shards(group, moments.second, extent, pieces.second_moments);
-  }
-  return pieces;
-}
-
 MemoryUse Trainer::memory() const {
   Backend& backend = model_.state().backend();
   const auto frozen_in = [&](Place place) { return frozen_ ? frozen_->state().bytes(place) : 0; };
   const auto state_in = [&](Place place) {
-    return model_.state().bytes(place) + optimizer_.bytes(place) + frozen_in(place);
+    return model_.state().bytes(place) + optimizer_.states().bytes(place) + frozen_in(place);
   };
   const int64_t activations = backend.activations().peak_bytes(Place::device);
   int64_t peak = backend.allocator().peak_bytes(Place::device) + activations;

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "checkpoint/training_state.h"
-#include "optim/adamw.h"
+#include "optim/distributed_optimizer.h"
 #include "train/setup/placement.h"
 #include "train/step/step_runner.h"
 
@@ -88,7 +88,7 @@ class Trainer {
   // The teacher's or the reference's, which runs forward in each step; null without one.
   const ModelShape* frozen_model() const;
   std::vector<std::string> unit_names() const;
-  StateShards shards(ShardExtent extent) const;
+  StateShards shards(ShardExtent extent) const { return optimizer_.states().shards(extent); }
   MemoryUse memory() const;
 
  private:
@@ -101,8 +101,7 @@ class Trainer {
   ShardedModel model_;
   ModelOptions frozen_options_;
   std::unique_ptr<ShardedModel> frozen_;  // none where the model serves as its own reference
-  AdamW optimizer_;
-  ShardUpdater updater_;
+  DistributedOptimizer optimizer_;
   StepRunner runner_;
   Counters counters_;
   Skip skip_ = Skip::none;  // of the last compute(), as is the next
