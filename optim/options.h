@@ -6,12 +6,24 @@
 
 namespace lockstep {
 
+enum class OptimizerKind : uint8_t { adamw, muon };
 enum class ScheduleKind : uint8_t { constant, linear, cosine, wsd };
 
 struct LossScaleOptions {
   double initial = 65536;
   int64_t growth_interval = 2000;
   double min = 1;
+};
+
+// torch.optim.Muon's adjust_lr_fn: how a matrix's shape scales its step.
+enum class MuonScaling : uint8_t { match_rms_adamw, original };
+
+struct MuonOptions {
+  double momentum = 0.95;
+  bool nesterov = true;
+  int64_t ns_steps = 5;  // Newton-Schulz iterations
+  MuonScaling adjust_lr_fn = MuonScaling::match_rms_adamw;
+  double lr_factor = 1;  // Muon's learning rate over that of AdamW, which has the other parameters
 };
 
 struct OptimOptions {
@@ -27,6 +39,8 @@ struct OptimOptions {
   std::optional<int64_t> decay_steps;  // wsd only; default: a tenth of total_steps
   double min_lr = 0;
   LossScaleOptions loss_scale;
+  OptimizerKind name = OptimizerKind::adamw;
+  MuonOptions muon;
 };
 
 }  // namespace lockstep
