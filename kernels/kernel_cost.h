@@ -48,6 +48,12 @@ inline KernelCost matmul_cost(const Matmul& args) {
                   args.a.dtype);
 }
 
+// As if every row were in a group, and no group empty.
+inline KernelCost grouped_matmul_cost(Matmul args, int64_t groups) {
+  (args.transpose_a ? args.out : args.b).rows *= groups;
+  return matmul_cost(args);
+}
+
 // As if every document were as long as the longest. The forward pass has two products, and the
 // backward pass five.
 inline KernelCost attention_cost(const Attention& args, int products, const KernelCost& traffic) {

@@ -71,6 +71,21 @@ KERNEL(gelu_forward, (const View& x, GeluForm form, const View& y), (x, form, y)
 KERNEL(gelu_backward, (const View& x, GeluForm form, const View& dy, const View& dx),
        (x, form, dy, dx), reads(x, dy).writes(dx))
 
+KERNEL(route, (const Routing& routing, const RouterStatistics& statistics), (routing, statistics),
+       reads(routing.logits).writes(routing.experts, routing.weights, statistics.probabilities))
+KERNEL(route_backward, (const Routing& routing, const RoutingGradients& gradients),
+       (routing, gradients),
+       reads(routing.logits, gradients.dprobabilities).writes(gradients.dlogits))
+KERNEL(balance_loss, (const BalanceLoss& args), (args),
+       reads(args.probabilities, args.experts).writes(args.dprobabilities))
+KERNEL(sort_by_expert, (const ExpertSort& args), (args), reads(args.experts).writes(args.slots))
+KERNEL(permute, (const Permutation& args, const View& outputs, const View& dweights),
+       (args, outputs, dweights), reads(args.tokens, outputs).writes(args.rows))
+KERNEL(unpermute, (const Permutation& args, const View& addend), (args, addend),
+       reads(args.rows, addend).writes(args.tokens))
+KERNEL(grouped_matmul, (const Matmul& product, const View& offsets, int64_t step),
+       (product, offsets, step), grouped_matmul_cost(product, offsets.size() - 1))
+
 KERNEL(logit_statistics, (const LogitChunk& chunk), (chunk), reads(chunk.logits))
 KERNEL(cross_entropy, (const LogitChunk& chunk, float gradient_scale, const View& losses),
        (chunk, gradient_scale, losses), reads(chunk.logits).writes(chunk.logits))

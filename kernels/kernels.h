@@ -5,6 +5,7 @@
 
 #include "core/view.h"
 #include "kernels/adamw_rule.h"
+#include "kernels/expert_arguments.h"
 #include "kernels/fp8_arguments.h"
 #include "kernels/loss_arguments.h"
 
@@ -239,6 +240,26 @@ class Kernels {
   virtual void gelu_forward(const View& x, GeluForm form, const View& y) = 0;
   // dx may be the same memory as x or dy.
   virtual void gelu_backward(const View& x, GeluForm form, const View& dy, const View& dx) = 0;
+
+  // A mixture of experts is route, sort_by_expert, permute, grouped matmuls and unpermute.
+  virtual void route(const Routing& routing, const RouterStatistics& statistics) = 0;
+  // Reads the logits and the experts that route() chose.
+  virtual void route_backward(const Routing& routing, const RoutingGradients& gradients) = 0;
+  virtual void balance_loss(const BalanceLoss& args) = 0;
+  virtual void sort_by_expert(const ExpertSort& args) = 0;
+  // rows[slots[t, j]] = weights[t, j] * tokens[t]. As unpermute's backward pass it also takes that
+  // call's rows as `outputs`, and fills dweights (fp32 [T, k]) with tokens[t] . outputs[slots[t,
+  // j]] or 0. `rows` may be the same memory as `outputs`, or without slots as `tokens`.
+  virtual void permute(const Permutation& args, const View& outputs, const View& dweights) = 0;
+  // tokens[t] = addend[t] + the sum of weights[t, j] * rows[slots[t, j]] in the order of j, rounded
+  // once. The addend is optional, and may be the same memory as `tokens`.
+  virtual void unpermute(const Permutation& args, const View& addend) = 0;
+  // One matmul, without bias or FP8, for each group of rows between two neighbours of `offsets`
+  // (int32 [1, groups + 1]). The rows are those of `a` and `out`, and group g's `b` lies g * step
+  // elements after product.b. With transpose_a they are those of `a` and `b`, and the step is that
+  // of `out`, where an empty group's product is zero. Rows outside the groups are neither read nor
+  // written, and a group's bits depend on that group alone.
+  virtual void grouped_matmul(const Matmul& product, const View& offsets, int64_t step) = 0;
 
   // A loss takes two calls, so that a split vocabulary can merge statistics in between.
   virtual void logit_statistics(const LogitChunk& chunk) = 0;

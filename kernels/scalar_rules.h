@@ -107,5 +107,3 @@ LOCKSTEP_RULE float chosen_token_scale(float beta, float margin) {
 }
 
 }  // namespace lockstep
-
-#undef LOCKSTEP_RULE

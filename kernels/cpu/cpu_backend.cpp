@@ -17,7 +17,9 @@
 #include "kernels/cpu/lookups.h"
 #include "kernels/cpu/packed_matmul.h"
 #include "kernels/cpu/peak_rate.h"
+#include "kernels/cpu/routing.h"
 #include "kernels/logit_chunks.h"
+#include "kernels/matmul_groups.h"
 #include "kernels/scalar_rules.h"
 
 namespace lockstep::cpu {
@@ -166,6 +168,36 @@ class CpuKernels final : public Kernels {
 
   void gelu_backward(const View& x, GeluForm form, const View& dy, const View& dx) override {
     split_rows(x, [&](Range rows) { simd_.activation.gelu(x, form, dy, dx, rows); });
+  }
+
+  void route(const Routing& routing, const RouterStatistics& statistics) override {
+    cpu::route(workers_, routing, statistics);
+  }
+
+  void route_backward(const Routing& routing, const RoutingGradients& gradients) override {
+    cpu::route_backward(workers_, routing, gradients);
+  }
+
+  void balance_loss(const BalanceLoss& args) override { cpu::balance_loss(workers_, args); }
+
+  void sort_by_expert(const ExpertSort& args) override { cpu::sort_by_expert(args); }
+
+  void permute(const Permutation& args, const View& outputs, const View& dweights) override {
+    workers_.split(args.tokens.rows, args.tokens.cols * args.top_k(), [&](Range tokens) {
+      simd_.permutation.permute(args, outputs, dweights, tokens);
+    });
+  }
+
+  void unpermute(const Permutation& args, const View& addend) override {
+    workers_.split(args.tokens.rows, args.tokens.cols * args.top_k(),
+                   [&](Range tokens) { simd_.permutation.unpermute(args, addend, tokens); });
+  }
+
+  void grouped_matmul(const Matmul& product, const View& offsets, int64_t step) override {
+    const int32_t* first = offsets.as<int32_t>();
+    for (int64_t g = 0; g < offsets.size() - 1; ++g) {
+      matmul(group_product(product, step, g, first[g], first[g + 1]));
+    }
   }
 
   void logit_statistics(const LogitChunk& chunk) override {

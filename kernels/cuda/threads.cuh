@@ -43,9 +43,19 @@ void launch_threads(const LaunchContext& context, void (*kernel)(Parameters...),
   launch_blocks(context, kernel, ceil_div(threads, kBlock), kBlock, arguments...);
 }
 
+// The last of [0, count) whose value_at() is at most `limit`, or 0. The values may not decrease.
+template <typename ValueAt>
+__device__ __forceinline__ int last_at_most(int count, int64_t limit, const ValueAt& value_at) {
+  int first = 0;
+  for (; count > 1; count -= count / 2) {
+    if (value_at(first + count / 2) <= limit) first += count / 2;
+  }
+  return first;
+}
+
 // Each run of kLanes lanes gets its sum. The whole warp must call.
-template <int kLanes = kWarp>
-__device__ __forceinline__ float sum_lanes(float value) {
+template <int kLanes = kWarp, typename T>
+__device__ __forceinline__ T sum_lanes(T value) {
 #pragma unroll
   for (int distance = kLanes / 2; distance > 0; distance /= 2) {
     value += __shfl_xor_sync(kAllLanes, value, distance);
