@@ -1,1 +1,1 @@
-lockstep_library(inference PUBLIC lockstep_train PRIVATE nlohmann_json::nlohmann_json)
+lockstep_library(inference FOLDERS generation PUBLIC lockstep_train PRIVATE nlohmann_json::nlohmann_json)

@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "data/tokenizer.h"
+#include "inference/generation/generator.h"
 #include "inference/stop_texts.h"
-#include "model/generation/generator.h"
 
 namespace lockstep {
 

@@ -1,1 +1,1 @@
-lockstep_library(plan PUBLIC lockstep_train PRIVATE nlohmann_json::nlohmann_json)
+lockstep_library(plan PUBLIC lockstep_inference PRIVATE nlohmann_json::nlohmann_json)

@@ -4,7 +4,7 @@
 
 #include "checkpoint/resume_policy.h"
 #include "core/integers.h"
-#include "model/generation/kv_cache.h"
+#include "inference/generation/kv_cache.h"
 #include "model/parameters.h"
 
 namespace lockstep {

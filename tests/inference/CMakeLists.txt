@@ -1,1 +1,1 @@
-lockstep_tests(inference lockstep_job_testing)
+lockstep_tests(inference lockstep_inference lockstep_job_testing)

@@ -9,8 +9,8 @@
 
 #include "core/integers.h"
 #include "core/random.h"
+#include "inference/generation/generator.h"
 #include "kernels/cpu/cpu_backend.h"
-#include "model/generation/generator.h"
 
 namespace lockstep {
 namespace {
@@ -176,8 +176,8 @@ TEST(Generation, ASampleDependsOnItsSeedAndNotOnTheBatch) {
   const auto together = model.samples(prompts, {.max_tokens = 24, .samples = 3});
   EXPECT_EQ(model.samples(prompts, {.max_tokens = 24, .samples = 3, .batch_size = 2}), together);
   EXPECT_EQ(model.samples({prompts[1]}, {.max_tokens = 24}).at({0, 0}), together.at({1, 0}));
-  EXPECT_NE(together.at({1, 0}), run_collectively.at({1, 1}));
-  EXPECT_NE(together.at({1, 0}), run_collectively.at({2, 0}));
+  EXPECT_NE(together.at({1, 0}), together.at({1, 1}));
+  EXPECT_NE(together.at({1, 0}), together.at({2, 0}));
   EXPECT_NE(model.samples(prompts, {.seed = 1, .max_tokens = 24, .samples = 3}), together);
 }
 

@@ -1,4 +1,4 @@
-#include "model/generation/sampling.h"
+#include "inference/generation/sampling.h"
 
 #include <algorithm>
 #include <cmath>

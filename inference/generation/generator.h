@@ -6,8 +6,8 @@
 #include <span>
 #include <vector>
 
-#include "model/generation/cached_decoder.h"
-#include "model/generation/sampling.h"
+#include "inference/generation/cached_decoder.h"
+#include "inference/generation/sampling.h"
 
 namespace lockstep {
 

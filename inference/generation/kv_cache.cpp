@@ -1,4 +1,4 @@
-#include "model/generation/kv_cache.h"
+#include "inference/generation/kv_cache.h"
 
 #include <algorithm>
 #include <utility>

@@ -1,4 +1,4 @@
-#include "model/generation/cached_attention.h"
+#include "inference/generation/cached_attention.h"
 
 namespace lockstep {
 

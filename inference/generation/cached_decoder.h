@@ -3,8 +3,8 @@
 #include <cstdint>
 #include <span>
 
+#include "inference/generation/kv_cache.h"
 #include "model/decoder.h"
-#include "model/generation/kv_cache.h"
 #include "model/weight_source.h"
 #include "parallel/zero/sharded_state.h"
 

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "inference/generation/kv_cache.h"
 #include "model/decoder_inputs.h"
-#include "model/generation/kv_cache.h"
 
 namespace lockstep {
 

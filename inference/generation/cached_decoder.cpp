@@ -1,4 +1,4 @@
-#include "model/generation/cached_decoder.h"
+#include "inference/generation/cached_decoder.h"
 
 #include <algorithm>
 #include <bit>
@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "core/integers.h"
-#include "model/generation/cached_attention.h"
+#include "inference/generation/cached_attention.h"
 #include "model/parameters.h"
 
 namespace lockstep {

@@ -1,4 +1,4 @@
-#include "model/generation/generator.h"
+#include "inference/generation/generator.h"
 
 #include <algorithm>
 #include <deque>
