@@ -19,7 +19,7 @@ pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 
 # Each folder may use only those before it.
 foreach(folder core hub kernels autograd parallel optim model data monitor config checkpoint
-               train plan inference selfcheck launch api)
+               train inference plan selfcheck launch api)
   add_subdirectory(${folder})
 endforeach()
 
