@@ -6,9 +6,8 @@
 #include <optional>
 #include <string>
 
-#include "config/objective_options.h"
+#include "config/train_options.h"
 #include "core/defaults_version.h"
-#include "core/dtype.h"
 #include "data/options.h"
 #include "model/options.h"
 #include "monitor/options.h"
@@ -18,7 +17,6 @@
 namespace lockstep {
 
 enum class DeviceKind : uint8_t { automatic, cpu, cuda };
-enum class Recompute : uint8_t { none, selective, full };
 
 struct RunOptions {
   std::filesystem::path dir;
@@ -28,22 +26,6 @@ struct RunOptions {
   DeviceKind device = DeviceKind::automatic;
   std::optional<int64_t> threads;     // default: this rank's share of the node's cores
   std::optional<double> peak_tflops;  // of one rank, for MFU; default: the back end's figure
-};
-
-struct TrainOptions {
-  // Exactly one of the two is set.
-  std::optional<int64_t> steps;
-  std::optional<double> epochs;
-  int64_t global_batch = 8;
-  int64_t micro_batch = 1;
-  bool chooses_micro_batch = false;  // the config says auto
-  std::optional<DType> precision;    // default: bf16 where every rank's hardware has it, else fp32
-  Recompute recompute = Recompute::none;
-  std::optional<int64_t> recompute_layers;  // only the first K blocks; default: all
-  bool reproducible = false;
-  ObjectiveKind objective = ObjectiveKind::lm;
-  std::optional<double> max_minutes;
-  int64_t max_skipped_steps = 10;  // non-finite steps in a row that stop the run
 };
 
 struct CheckpointOptions {

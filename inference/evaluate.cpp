@@ -53,9 +53,9 @@ std::unique_ptr<WeightSource> open_reference(const std::filesystem::path& model)
 // Runs sources through a model. Every call is collective.
 class SourceScorer {
  public:
-  SourceScorer(const Config& config, const ValidationLoader& data, ShardedModel& model,
-               World& world, const Notify& notify)
-      : data_(data), runner_(config, *objective_, model), world_(world), notify_(notify) {}
+  SourceScorer(const ValidationLoader& data, ShardedModel& model, World& world,
+               const Notify& notify)
+      : data_(data), runner_(*objective_, model), world_(world), notify_(notify) {}
 
   // `replies` gets those of a source of pairs.
   SourceLoss score(size_t source, std::vector<ReplyLoss>& replies) {
@@ -118,7 +118,7 @@ std::vector<SourceLoss> evaluate_sources(const Config& config, WeightSource& wei
   notify(fmt::format("evaluating in {} on {}, in rows of {} tokens", name_of(placement.precision),
                      placement.backend->device().name(), config.data.seq_len));
 
-  SourceScorer scorer(config, data, model, world, notify);
+  SourceScorer scorer(data, model, world, notify);
   std::vector<SourceLoss> losses;
   std::map<size_t, std::vector<ReplyLoss>> replies;  // by source of pairs
   for (size_t source = 0; source < data.sources(); ++source) {

@@ -1,4 +1,4 @@
-#include "launch/batch_command.h"
+#include "launch/command.h"
 
 #include <algorithm>
 #include <cmath>

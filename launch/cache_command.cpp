@@ -1,4 +1,4 @@
-#include "launch/cache_command.h"
+#include "launch/command.h"
 
 #include <fmt/chrono.h>
 

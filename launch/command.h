@@ -36,7 +36,7 @@ struct Invocation {
 };
 
 // A subcommand as plain data, which keeps the argument parser's slow header to one file. Each has
-// a file of its own and a place in the list of program.cpp.
+// a file of its own, a line below and a place in the list of program.cpp.
 struct Command {
   std::string name;
   std::string summary;
@@ -45,6 +45,25 @@ struct Command {
   std::function<ExitStatus(const Invocation&)> run;
   bool on_every_rank = false;  // else the root alone runs it
 };
+
+Command batch_command();
+Command cache_command();
+Command eval_command();
+Command export_command();
+Command generate_command();
+Command init_command();
+Command plan_command();
+Command prepare_command();
+Command replay_command();
+Command report_command();
+Command selfcheck_command();
+Command tokenize_command();
+Command train_command();
+
+// For the library: what `eval` prints (collective), and `generate` with its output going to
+// `print`.
+std::string evaluation_line(const Invocation& call);
+void print_samples(const Invocation& call, const std::function<void(std::string_view)>& print);
 
 // The --set of every command that reads a config.
 inline Argument set_argument() {

@@ -1,4 +1,4 @@
-#include "launch/eval_command.h"
+#include "launch/command.h"
 
 #include "checkpoint/same_input.h"
 #include "config/keys.h"

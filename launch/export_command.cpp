@@ -1,4 +1,4 @@
-#include "launch/export_command.h"
+#include "launch/command.h"
 
 #include <optional>
 

@@ -1,4 +1,4 @@
-#include "launch/generate_command.h"
+#include "launch/command.h"
 
 #include <cerrno>
 #include <cstdio>

@@ -1,4 +1,4 @@
-#include "launch/init_command.h"
+#include "launch/command.h"
 
 #include <algorithm>
 #include <filesystem>

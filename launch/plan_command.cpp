@@ -1,4 +1,4 @@
-#include "launch/plan_command.h"
+#include "launch/command.h"
 
 #include <algorithm>
 #include <optional>

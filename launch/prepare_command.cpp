@@ -1,4 +1,4 @@
-#include "launch/prepare_command.h"
+#include "launch/command.h"
 
 #include <span>
 #include <vector>

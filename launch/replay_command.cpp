@@ -1,4 +1,4 @@
-#include "launch/replay_command.h"
+#include "launch/command.h"
 
 #include "checkpoint/checksum.h"
 #include "checkpoint/manifest.h"

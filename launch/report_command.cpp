@@ -1,4 +1,4 @@
-#include "launch/report_command.h"
+#include "launch/command.h"
 
 #include <unistd.h>
 

@@ -1,4 +1,4 @@
-#include "launch/selfcheck_command.h"
+#include "launch/command.h"
 
 #include <optional>
 

@@ -1,4 +1,4 @@
-#include "launch/tokenize_command.h"
+#include "launch/command.h"
 
 #include "core/cgroups.h"
 #include "core/output.h"

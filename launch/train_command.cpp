@@ -1,4 +1,4 @@
-#include "launch/train_command.h"
+#include "launch/command.h"
 
 #include "launch/config/load_config.h"
 #include "parallel/comm/agreement.h"

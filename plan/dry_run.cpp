@@ -66,10 +66,10 @@ class DryRun {
   }
 
   int64_t checkpoint_bytes() const {
-    const StateShards pieces = trainer_.shards(ShardExtent::unique);
+    const StateShards shards = trainer_.shards(ShardExtent::unique);
     int64_t bytes = 0;
-    for (const auto& [state, list] : by_state(pieces)) {
-      for (const ParameterShard& piece : list) bytes += piece.values.bytes();
+    for (const auto& [state, list] : by_state(shards)) {
+      for (const ParameterShard& shard : list) bytes += shard.values.bytes();
     }
     return bytes;
   }
@@ -117,7 +117,8 @@ RankCount extended(const RankCount& shorter, RankCount longer, int64_t times) {
     extend(longer.sent[axis].bytes, shorter.sent[axis].bytes);
     extend(longer.sent[axis].between_nodes, shorter.sent[axis].between_nodes);
   }
-  // Each round's staged batch, and what a frozen model made of it, is kept to the end of the step.
+  // Each micro-step's staged batch, and what a frozen model made of it, is kept to the end of the
+  // step.
   extend(longer.memory.activations, shorter.memory.activations);
   extend(longer.memory.peak, shorter.memory.peak);
   extend(longer.memory.host_peak, shorter.memory.host_peak);
@@ -151,7 +152,7 @@ int64_t accumulation_steps(const Config& config, const MeshLayout& layout) {
 }
 
 // Once a pipeline is full, each turn of its schedule costs what the one before did. So a step of
-// many rounds is known from two short ones, a turn apart.
+// many micro-steps is known from two short ones, a turn apart.
 RankCount dry_run(const Config& config, const MeshLayout& layout, int rank,
                   const Hardware& hardware, int64_t limit) {
   const int64_t turn = layout.pipeline;
@@ -169,11 +170,11 @@ RankCount dry_run(const Config& config, const MeshLayout& layout, int rank,
 
 Work sketch_work(const Config& config, const MeshLayout& layout, int rank, const Hardware& hardware,
                  int64_t limit) {
-  const int64_t rounds = accumulation_steps(config, layout);
+  const int64_t micro_steps = accumulation_steps(config, layout);
   DryRun run(config, layout, rank, hardware, limit);
-  if (rounds <= 3) return run.step(0, false).work;
-  const RankCount one = run.step(rounds - 1, false);
-  return extended(one, run.step(rounds - 2, false), rounds - 2).work;
+  if (micro_steps <= 3) return run.step(0, false).work;
+  const RankCount one = run.step(micro_steps - 1, false);
+  return extended(one, run.step(micro_steps - 2, false), micro_steps - 2).work;
 }
 
 }  // namespace lockstep

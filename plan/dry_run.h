@@ -36,18 +36,19 @@ struct RankCount {
 RankCount dry_run(const Config& config, const MeshLayout& layout, int rank,
                   const Hardware& hardware, int64_t limit = kNoMemoryLimit);
 
-// The same from steps of one and two rounds, which is enough to know the work but not the memory.
+// The same from steps of one and two micro-steps, which is enough to know the work but not the
+// memory.
 Work sketch_work(const Config& config, const MeshLayout& layout, int rank, const Hardware& hardware,
                  int64_t limit);
 
-// This rank's share of a step of full rows, without its first `skipped` rounds, in which every rank
-// is busy.
+// This rank's share of a step of full rows, without its first `skipped` micro-steps, in which every
+// rank is busy.
 StepBatch shortened_step(const Config& config, const Mesh& mesh, int64_t skipped);
 
 // The lengths of the documents in a planned row: one, or the two of a preference pair.
 std::vector<int32_t> full_row_documents(const Config& config);
 
-// The micro-batches that the busiest rank has in a step.
+// Gradient accumulation: the micro-batches that the busiest rank has in a step.
 int64_t accumulation_steps(const Config& config, const MeshLayout& layout);
 
 }  // namespace lockstep

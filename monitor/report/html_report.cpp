@@ -6,6 +6,7 @@
 #include <set>
 
 #include "monitor/report/chart_data.h"
+#include "monitor/statistics.h"
 #include "report_assets.h"
 
 namespace lockstep {
@@ -65,14 +66,6 @@ std::optional<double> mean_of_last(std::span<const Measurement> series, size_t c
   return sum / static_cast<double>(series.size());
 }
 
-std::optional<double> median_of(std::span<const Measurement> series) {
-  if (series.empty()) return std::nullopt;
-  std::vector<Measurement> sorted(series.begin(), series.end());
-  const auto middle = sorted.begin() + std::ssize(sorted) / 2;
-  std::ranges::nth_element(sorted, middle, {}, &Measurement::value);
-  return middle->value;
-}
-
 std::string peak_memory(const RunHistory& run) {
   const auto summary = run.summary.find("peak_bytes");
   double peak = summary == run.summary.end() ? 0 : std::strtod(summary->second.c_str(), nullptr);
@@ -88,7 +81,8 @@ class Page {
   std::string overview() const {
     std::string rows;
     for (const RunHistory& run : runs_) {
-      const std::optional<double> speed = median_of(series_of(run, "tokens_per_s"));
+      std::vector<double> speeds;
+      for (const Measurement& one : series_of(run, "tokens_per_s")) speeds.push_back(one.value);
       rows += table_row(
           {fmt::format(R"(<label><input type="checkbox" data-run="{}" checked>{}</label>)",
                        index_of(run), label(run)),
@@ -96,8 +90,8 @@ class Page {
            format_count(whole(run.tokens)),
            figure(mean_of_last(series_of(run, "loss"), kLastStepsAveraged), 4),
            figure(mean_of_last(series_of(run, "valid_loss"), 1), 4),
-           speed ? format_count(whole(*speed)) : std::string(kNoValue), peak_memory(run),
-           format_count(std::ranges::count(run.events, "spike", &RunEvent::kind)),
+           speeds.empty() ? std::string(kNoValue) : format_count(whole(median_of(speeds))),
+           peak_memory(run), format_count(std::ranges::count(run.events, "spike", &RunEvent::kind)),
            format_count(run.skipped_steps)});
     }
     return html_table(

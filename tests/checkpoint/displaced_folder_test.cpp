@@ -1,7 +1,7 @@
 // A live run's folder is moved or deleted, and another run takes its name.
 #include "tests/checkpoint/fake_run.h"
 #include "tests/checkpoint/real_run.h"
-#include "train/loop/results.h"
+#include "train/loop/run_exports.h"
 
 namespace lockstep::testing {
 namespace {

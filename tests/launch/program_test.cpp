@@ -9,10 +9,9 @@
 #include <sstream>
 #include <thread>
 
+#include "launch/command.h"
 #include "launch/command_line.h"
 #include "launch/config/user_settings.h"
-#include "launch/export_command.h"
-#include "launch/train_command.h"
 #include "model/hub/model_folder.h"
 #include "tests/launch/config_fixture.h"
 

@@ -12,13 +12,11 @@ namespace {
 // overflow, and the step that would show it is saved.
 constexpr double kHarmlessUpdate = 0.05;
 
-}  // namespace
-
-// A gradient that overflows is no fault while the loss scale can still go lower.
-bool DivergenceCheck::is_finite(const StepResult& result) const {
-  const bool is_routine = precision_ == DType::fp16 && result.loss_scale > options_.loss_scale.min;
-  return std::isfinite(result.loss) && (result.skip == Skip::none || is_routine);
+bool is_finite(const StepResult& result) {
+  return result.skip == Skip::none || result.routine_overflow;
 }
+
+}  // namespace
 
 void DivergenceCheck::note(ComputedStep step) {
   if (step.result.skip == Skip::no_targets) return;
@@ -34,7 +32,7 @@ std::optional<std::string> DivergenceCheck::find_fault(Trainer& trainer) const {
   bool diverged = not_finite_since_ > (last_finite_ ? 1 : 0);
   // One bad step may be the fault of its rows. Rows that had a good one tell.
   if (!diverged && last_finite_ &&
-      (not_finite_since_ > 0 || last_finite_->lr * (1 + options_.weight_decay) > kHarmlessUpdate)) {
+      (not_finite_since_ > 0 || last_finite_->lr * (1 + weight_decay_) > kHarmlessUpdate)) {
     diverged = !is_finite(trainer.compute(last_finite_->loaded.batch));
   }
   if (!diverged) return {};

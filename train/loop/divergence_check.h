@@ -4,7 +4,6 @@
 #include <optional>
 #include <string>
 
-#include "config/config.h"
 #include "train/loop/computed_step.h"
 #include "train/step/trainer.h"
 
@@ -14,8 +13,7 @@ namespace lockstep {
 // train.max_skipped_steps cannot: the run may end first, and no step ever tries the last update.
 class DivergenceCheck {
  public:
-  DivergenceCheck(const OptimOptions& options, DType precision)
-      : options_(options), precision_(precision) {}
+  explicit DivergenceCheck(double weight_decay) : weight_decay_(weight_decay) {}
 
   // Keeps the step's rows if it was finite.
   void note(ComputedStep step);
@@ -24,10 +22,7 @@ class DivergenceCheck {
   std::optional<std::string> find_fault(Trainer& trainer) const;
 
  private:
-  bool is_finite(const StepResult& result) const;
-
-  const OptimOptions& options_;
-  DType precision_;
+  double weight_decay_;
   std::optional<ComputedStep> last_finite_;
   int64_t not_finite_since_ = 0;  // a count of steps
 };

@@ -3,11 +3,14 @@
 #include <fmt/format.h>
 
 #include "checkpoint/catalog.h"
+#include "checkpoint/export_adapter.h"
 #include "checkpoint/export_damage.h"
 #include "checkpoint/resume_policy.h"
+#include "checkpoint/stored_model.h"
+#include "checkpoint/stored_model_type.h"
 #include "core/error.h"
+#include "model/hub/model_writer.h"
 #include "parallel/comm/agreement.h"
-#include "train/loop/results.h"
 
 namespace lockstep {
 namespace {
@@ -29,6 +32,19 @@ std::string damage_to_exports(const RunContext& run, int64_t step) {
 }
 
 }  // namespace
+
+void export_final_model(const RunFolder& folder, int64_t step, World& world) {
+  if (world.is_root()) {
+    const auto heartbeat = [&world] { world.heartbeat(); };
+    CheckpointReader checkpoint(Catalog(folder.held()).path_of(step), heartbeat);
+    const StoredModel model = model_in_checkpoint(checkpoint.folder(), heartbeat);
+    write_model_folder(folder.held() / kRunModel, model.shape, *model.weights, export_type(model),
+                       model.tokens);
+    if (checkpoint.manifest().lora)
+      export_adapter(checkpoint, adapter_path(folder.held()), DType::fp32);
+  }
+  world.barrier();
+}
 
 void write_exports(RunContext& run, int64_t step) {
   run_collectively(run.world, [&] {

@@ -31,12 +31,6 @@ std::string shell_word(std::string_view text) {
   return quoted + '\'';
 }
 
-// In fp16 a gradient overflows whenever the scale has grown too far, and a lower one cures it.
-bool is_routine_overflow(const StepResult& result, const RunContext& run) {
-  return run.placement.precision == DType::fp16 && std::isfinite(result.loss) &&
-         result.loss_scale > run.config.optim.loss_scale.min;
-}
-
 }  // namespace
 
 SpikeHandler::SpikeHandler(RunContext& run, Trainer& trainer)
@@ -65,7 +59,7 @@ SpikeDecision SpikeHandler::decide(const ComputedStep& step) {
   if (step.result.skip == Skip::no_targets) return {};
   const Verdict verdict = detector_.judge(step);
   const bool finite = step.result.skip == Skip::none;
-  const bool spike = verdict.spiked() || (!finite && !is_routine_overflow(step.result, run_));
+  const bool spike = verdict.spiked() || (!finite && !step.result.routine_overflow);
   SpikeDecision decision;
   if (spike || !finite) {
     const Evidence evidence = detector_.gather(step, verdict, spike);

@@ -56,7 +56,7 @@ class TrainingJob {
   }
 
   ExitReason run(Clock::time_point launched, const StepListener& on_step) {
-    ExitReason ending;
+    ExitReason exit_reason;
     if (loop_.emplace(run_).begin()) {
       announce(run_, loop_->last_step());
       StopRequest& stop = stop_.emplace(run_.config.train.max_minutes, launched);
@@ -65,21 +65,21 @@ class TrainingJob {
         show_alert_trouble();
         if (on_step && on_step(metrics_line(metrics))) stop.ask("the caller");
       };
-      ending = loop_->run(stop, after_step);
-      while (ending.kind == ExitReason::rolled_back) {
+      exit_reason = loop_->run(stop, after_step);
+      while (exit_reason.kind == ExitReason::rolled_back) {
         loop_->trainer().synchronize();
         require(loop_.emplace(run_).begin(), "a run that rolls back cannot be finished");
-        ending = loop_->run(stop, after_step);
+        exit_reason = loop_->run(stop, after_step);
       }
     }
-    if (ending.kind == ExitReason::failed) {
-      run_.folder.event(loop_->step(), "failure", {{"reason", ending.reason}});
+    if (exit_reason.kind == ExitReason::failed) {
+      run_.folder.event(loop_->step(), "failure", {{"reason", exit_reason.reason}});
     }
     loop_->trainer().synchronize();
     finish_alerts([this] { run_.world.heartbeat(); });
     // No rank may give up its communicator while another is still in a collective.
     run_.world.barrier();
-    return ending;
+    return exit_reason;
   }
 
   // After an error on this rank alone. The disk may be the cause, so nothing is written.
@@ -123,10 +123,10 @@ Outcome train(const Config& config, const Planner& planner, World& world,
   std::optional<TrainingJob> job;
   std::string failure;
   try {
-    const ExitReason ending = job.emplace(config, planner, world).run(launched, on_step);
-    if (ending.kind == ExitReason::finished) return Outcome::finished;
-    if (ending.kind == ExitReason::stopped) return Outcome::stopped;
-    failure = ending.reason;
+    const ExitReason exit_reason = job.emplace(config, planner, world).run(launched, on_step);
+    if (exit_reason.kind == ExitReason::finished) return Outcome::finished;
+    if (exit_reason.kind == ExitReason::stopped) return Outcome::stopped;
+    failure = exit_reason.reason;
   } catch (const InputError&) {
     throw;
   } catch (const OutOfMemory& error) {

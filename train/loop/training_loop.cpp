@@ -2,9 +2,12 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
+#include "checkpoint/weights_hash.h"
 #include "optim/schedule.h"
 #include "parallel/comm/agreement.h"
-#include "train/loop/results.h"
+#include "parallel/comm/gather.h"
 #include "train/loop/run_exports.h"
 #include "train/loop/skipped_steps.h"
 #include "train/setup/host_memory.h"
@@ -16,6 +19,20 @@ namespace {
 
 // A slow disk's rate: what a save is taken to cost until one has been timed.
 constexpr double kAssumedSaveBytesPerSecond = 200e6;
+
+// Collective. The memory figures are those of the largest rank.
+Summary summarise(const Trainer& trainer, Device& device, World& world) {
+  const std::vector<MemoryUse> ranks = gather_each(trainer.memory(), world);
+  const auto largest = [&](int64_t MemoryUse::*part) {
+    return std::ranges::max(ranks, {}, part).*part;
+  };
+  return {.steps = trainer.counters().step,
+          .weights_hash = weights_hash(trainer.shards(ShardExtent::unique).masters, device, world),
+          .state_bytes = largest(&MemoryUse::state),
+          .peak_bytes = largest(&MemoryUse::peak),
+          .more = {{"activation_bytes", largest(&MemoryUse::activations)},
+                   {"offloaded_bytes", largest(&MemoryUse::offloaded)}}};
+}
 
 }  // namespace
 
@@ -30,9 +47,9 @@ bool TrainingLoop::begin() {
 
 ExitReason TrainingLoop::run(const StopRequest& stop,
                              const std::function<void(const StepMetrics&)>& after_step) {
-  ExitReason ending;
-  run_.folder.naming_errors([&] { ending = take_steps(stop, after_step); });
-  return ending;
+  ExitReason exit_reason;
+  run_.folder.naming_errors([&] { exit_reason = take_steps(stop, after_step); });
+  return exit_reason;
 }
 
 ExitReason TrainingLoop::take_steps(const StopRequest& stop,
@@ -124,7 +141,7 @@ TrainingLoop::TrainingLoop(RunContext& run)
                    run.world, run.device(), run.console.notify()),
       spikes_(run, trainer_),
       meter_(run, trainer_),
-      divergence_(run.config.optim, run.placement.precision) {}
+      divergence_(run.config.optim.weight_decay) {}
 
 bool TrainingLoop::load_and_prepare() {
   const std::optional<Start> start = checkpoints_.load(trainer_.shards(ShardExtent::updated));

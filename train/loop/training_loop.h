@@ -14,7 +14,7 @@
 
 namespace lockstep {
 
-// How a stretch of training came to its end. The same on every rank.
+// Why the training loop ended. The same on every rank.
 struct ExitReason {
   enum Kind : uint8_t { finished, stopped, rolled_back, failed };
   Kind kind = finished;

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "config/config.h"
+#include "config/train_options.h"
 #include "data/rows.h"
 #include "model/decoder_inputs.h"
 
@@ -75,8 +75,5 @@ class Objective {
 std::unique_ptr<Objective> make_language_modelling();
 std::unique_ptr<Objective> make_distillation(const DistillOptions& options);
 std::unique_ptr<Objective> make_preference(const DpoOptions& options);
-
-// The one of train.objective.
-std::unique_ptr<Objective> make_objective(const Config& config);
 
 }  // namespace lockstep

@@ -64,25 +64,25 @@ struct ReplaySegment {
   SpikeDetector detector;
 };
 
-void require_same_inputs(const RunIdentity& run, const ReplaySegment& stretch,
+void require_same_inputs(const RunIdentity& run, const ReplaySegment& segment,
                          const std::string& teacher) {
-  const std::vector<SourceFingerprint> sources = stretch.data.fingerprints();
+  const std::vector<SourceFingerprint> sources = segment.data.fingerprints();
   if (!std::ranges::equal(sources, run.data_fingerprints, {}, &SourceFingerprint::hash)) {
     refuse(
         "data.train is not what the run in {} was trained on; point --set data.train at the same "
         "content",
-        stretch.config.run.dir.string());
+        segment.config.run.dir.string());
   }
   if (teacher != run.teacher) {
     refuse("distill.teacher holds other weights than the run in {} learnt from",
-           stretch.config.run.dir.string());
+           segment.config.run.dir.string());
   }
 }
 
 std::vector<ParameterShard> all_shards(const Trainer& trainer) {
-  const StateShards pieces = trainer.shards(ShardExtent::updated);
+  const StateShards shards = trainer.shards(ShardExtent::updated);
   std::vector<ParameterShard> all;
-  for (const auto& [state, list] : by_state(pieces))
+  for (const auto& [state, list] : by_state(shards))
     all.insert(all.end(), list.begin(), list.end());
   return all;
 }
@@ -199,7 +199,7 @@ class Replayer {
                                console_.notify());
       latest_start_ = start_.progress ? start_.progress->counters.step : 0;
     } while (launch_at(latest_start_ + 1).after_step != now_->after_step);
-    go_on_from(start_.progress, !start_.resumed);
+    resume_from(start_.progress, !start_.resumed);
   }
 
   // As a resume would, but through host memory in place of a checkpoint.
@@ -208,24 +208,24 @@ class Replayer {
     Progress progress{now_->trainer.counters(), position_, now_->detector.state()};
     const DType precision = now_->placement.precision;
     std::vector<std::vector<float>> values;
-    for (const ParameterShard& piece : all_shards(now_->trainer)) {
-      download_now(now_->device(), piece.values, values.emplace_back(piece.values.size()).data());
+    for (const ParameterShard& shard : all_shards(now_->trainer)) {
+      download_now(now_->device(), shard.values, values.emplace_back(shard.values.size()).data());
     }
     enter(launch);
     size_t next = 0;
-    for (const ParameterShard& piece : all_shards(now_->trainer)) {
+    for (const ParameterShard& shard : all_shards(now_->trainer)) {
       const std::vector<float>& kept = values.at(next++);
-      require(std::ssize(kept) == piece.values.size(), "the layout changed during a replay");
-      upload_now(now_->device(), kept.data(), piece.values);
+      require(std::ssize(kept) == shard.values.size(), "the layout changed during a replay");
+      upload_now(now_->device(), kept.data(), shard.values);
     }
     if (now_->placement.precision != precision) {
       progress.counters = with_first_scale(progress.counters, now_->placement.precision,
                                            now_->config.optim.loss_scale);
     }
-    go_on_from(progress, false);
+    resume_from(progress, false);
   }
 
-  void go_on_from(const std::optional<Progress>& progress, bool forked) {
+  void resume_from(const std::optional<Progress>& progress, bool forked) {
     Trainer& trainer = now_->trainer;
     if (trainer.needs_starting_model()) trainer.fill_from_starting_model(*start_.starting_model);
     trainer.start(progress ? std::optional(progress->counters) : std::nullopt);

@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "core/exact_sum.h"
-#include "core/random.h"
 #include "train/step/staged_batch.h"
 
 namespace lockstep {
@@ -14,29 +13,31 @@ namespace lockstep {
 class StepRunner::MicroBatchCache {
  public:
   // Gives a micro-batch its head.
-  using Prepare = std::function<void(int64_t round, const HeadInputs&, DecoderInputs&)>;
+  using Prepare = std::function<void(int64_t micro_step, const HeadInputs&, DecoderInputs&)>;
 
   MicroBatchCache(const StepBatch& batch, const ShardedModel& model)
       : batch_(batch), model_(model) {}
 
-  MicroBatchIterator feed(Prepare prepare, std::function<void(int64_t round)> conclude = {}) {
-    const auto begin = [this, prepare = std::move(prepare)](int64_t round) -> const DecoderInputs& {
-      const MicroBatch& rows = batch_.micro_batches[round];
+  MicroBatchIterator iterator(Prepare prepare,
+                              std::function<void(int64_t micro_step)> conclude = {}) {
+    const auto begin = [this,
+                        prepare = std::move(prepare)](int64_t micro_step) -> const DecoderInputs& {
+      const MicroBatch& rows = batch_.micro_batches[micro_step];
       Backend& backend = model_.state().backend();
       const int64_t capacity = model_.token_capacity();
-      StagedBatch& staged = staged_[round] =
+      StagedBatch& staged = staged_[micro_step] =
           stage_batch(rows, model_.padded_tokens(std::ssize(rows.input_ids)), capacity, backend);
       pinned_.push_back(staged.pinned);
-      prepare(round,
+      prepare(micro_step,
               {backend, capacity, staged.targets, staged.inputs.documents.offsets,
                std::ssize(rows.document_lengths)},
               staged.inputs);
       return staged.inputs;
     };
     return {batch_.total_micro_batches, begin,
-            [this, conclude = std::move(conclude)](int64_t round) {
-              if (conclude) conclude(round);
-              staged_.erase(round);
+            [this, conclude = std::move(conclude)](int64_t micro_step) {
+              if (conclude) conclude(micro_step);
+              staged_.erase(micro_step);
             }};
   }
 
@@ -47,56 +48,50 @@ class StepRunner::MicroBatchCache {
   std::vector<Tensor> pinned_;
 };
 
-StepRunner::StepRunner(const Config& config, const Objective& objective, ShardedModel& model,
-                       ShardedModel* frozen)
-    : config_(config), objective_(objective), model_(model), frozen_(frozen) {}
-
-BatchSums StepRunner::forward_backward(const StepBatch& batch, int64_t step, float gradient_scale) {
-  const uint64_t dropout_key = random_bits(named_key(config_.run.seed, "dropout"), step);
-  return run(batch, Training{dropout_key, gradient_scale});
-}
+StepRunner::StepRunner(const Objective& objective, ShardedModel& model, ShardedModel* frozen)
+    : objective_(objective), model_(model), frozen_(frozen) {}
 
 BatchSums StepRunner::run(const StepBatch& batch, const std::optional<Training>& training) {
   Backend& backend = model_.state().backend();
-  MicroBatchCache rounds(batch, model_);
-  std::vector<FrozenOutput> frozen = run_frozen(batch, rounds);
+  MicroBatchCache cache(batch, model_);
+  std::vector<FrozenOutput> frozen = run_frozen(batch, cache);
 
   // A row for the loss, and one for each metric.
   const Tensor bins = backend.allocator().zeros(
       DType::int64, 1 + std::ssize(objective_.metric_names()), kExactSumBins);
   std::map<int64_t, Scoring> scorings;
   std::vector<Tensor> losses_on_host(batch.micro_batches.size());
-  const auto prepare = [&](int64_t round, const HeadInputs& head, DecoderInputs& inputs) {
+  const auto prepare = [&](int64_t micro_step, const HeadInputs& head, DecoderInputs& inputs) {
     if (training) {
       inputs.dropout =
-          make_dropout(config_.model.dropout, training->dropout_key, inputs.dropout.tokens);
+          make_dropout(training->dropout, training->dropout_key, inputs.dropout.tokens);
     }
     if (!model_.holds_head()) return;
-    scorings[round] =
-        objective_.score(head, frozen[round], training ? training->gradient_scale : 1);
-    inputs.head = std::move(scorings[round].head);
+    scorings[micro_step] =
+        objective_.score(head, frozen[micro_step], training ? training->gradient_scale : 1);
+    inputs.head = std::move(scorings[micro_step].head);
   };
-  const auto conclude = [&](int64_t round) {
+  const auto conclude = [&](int64_t micro_step) {
     if (model_.reports_losses()) {
-      const Scoring& scoring = scorings.at(round);
+      const Scoring& scoring = scorings.at(micro_step);
       int64_t row = 0;
       backend.kernels().exact_sum(scoring.losses, bins.row_range(row++, 1));
       for (const Tensor& terms : scoring.metrics) {
         backend.kernels().exact_sum(terms, bins.row_range(row++, 1));
       }
-      losses_on_host[round] = backend.allocator()
-                                  .empty(DType::fp32, model_.token_capacity(), 1, Place::host)
-                                  .row_range(0, scoring.losses.rows);
-      backend.device().copy(scoring.losses, losses_on_host[round], Stream::compute);
+      losses_on_host[micro_step] = backend.allocator()
+                                       .empty(DType::fp32, model_.token_capacity(), 1, Place::host)
+                                       .row_range(0, scoring.losses.rows);
+      backend.device().copy(scoring.losses, losses_on_host[micro_step], Stream::compute);
     }
-    scorings.erase(round);
-    frozen[round] = {};
+    scorings.erase(micro_step);
+    frozen[micro_step] = {};
   };
 
   const bool borrows_head = objective_.frozen_model().shares_head;
   if (borrows_head) frozen_->hold_head();
-  const MicroBatchIterator feed = rounds.feed(prepare, conclude);
-  training ? model_.forward_backward(feed) : model_.evaluate(feed);
+  const MicroBatchIterator batches = cache.iterator(prepare, conclude);
+  training ? model_.forward_backward(batches) : model_.evaluate(batches);
   if (borrows_head) frozen_->release_head();
 
   const Tensor totals = model_.sum_over_ranks(bins);
@@ -108,14 +103,15 @@ BatchSums StepRunner::run(const StepBatch& batch, const std::optional<Training>&
   return sums;
 }
 
-// All rounds at once, which keeps a pipeline full.
-std::vector<FrozenOutput> StepRunner::run_frozen(const StepBatch& batch, MicroBatchCache& rounds) {
+// All micro-batches at once, which keeps a pipeline full.
+std::vector<FrozenOutput> StepRunner::run_frozen(const StepBatch& batch, MicroBatchCache& cache) {
   std::vector<FrozenOutput> outputs(batch.micro_batches.size());
   if (frozen_ == nullptr) return outputs;
-  frozen_->evaluate(rounds.feed([&](int64_t round, const HeadInputs& head, DecoderInputs& inputs) {
-    inputs.without_adapters = true;
-    if (frozen_->holds_head()) inputs.head = objective_.frozen_head(head, outputs[round]);
-  }));
+  frozen_->evaluate(
+      cache.iterator([&](int64_t micro_step, const HeadInputs& head, DecoderInputs& inputs) {
+        inputs.without_adapters = true;
+        if (frozen_->holds_head()) inputs.head = objective_.frozen_head(head, outputs[micro_step]);
+      }));
   return outputs;
 }
 
@@ -123,9 +119,9 @@ std::vector<double> StepRunner::by_document(const StepBatch& batch,
                                             const std::vector<Tensor>& losses) const {
   std::vector<double> sums;
   if (!model_.reports_losses()) return sums;
-  for (size_t round = 0; round < losses.size(); ++round) {
-    const std::vector<int32_t>& lengths = batch.micro_batches[round].document_lengths;
-    const float* values = losses[round].as<float>();
+  for (size_t micro_step = 0; micro_step < losses.size(); ++micro_step) {
+    const std::vector<int32_t>& lengths = batch.micro_batches[micro_step].document_lengths;
+    const float* values = losses[micro_step].as<float>();
     for (size_t document = 0, first = 0; document < lengths.size(); first += lengths[document++]) {
       sums.push_back(
           objective_.scores_pairs()
@@ -137,8 +133,9 @@ std::vector<double> StepRunner::by_document(const StepBatch& batch,
 }
 
 std::vector<double> StepRunner::output_squares(const StepBatch& batch) {
-  MicroBatchCache rounds(batch, model_);
-  return model_.output_squares(rounds.feed([](int64_t, const HeadInputs&, DecoderInputs& inputs) {
+  MicroBatchCache cache(batch, model_);
+  return model_.output_squares(cache.iterator([](int64_t, const HeadInputs&,
+                                                 DecoderInputs& inputs) {
     inputs.head = [](Tape&, const Var&, const Weight&, const VocabularySplit&) { return Var{}; };
   }));
 }

@@ -22,29 +22,31 @@ struct BatchSums {
 // one. Each call is collective and waits for the device once.
 class StepRunner {
  public:
+  struct Training {
+    double dropout;
+    uint64_t dropout_key;
+    float gradient_scale;
+  };
+
   // `frozen` may be `model` itself, which then runs without its adapters.
-  StepRunner(const Config& config, const Objective& objective, ShardedModel& model,
-             ShardedModel* frozen = nullptr);
+  StepRunner(const Objective& objective, ShardedModel& model, ShardedModel* frozen = nullptr);
 
   // Leaves the gradient of gradient_scale * the summed loss in the model's state.
-  BatchSums forward_backward(const StepBatch& batch, int64_t step, float gradient_scale);
+  BatchSums forward_backward(const StepBatch& batch, const Training& training) {
+    return run(batch, training);
+  }
   // Forward only, without dropout.
   BatchSums evaluate(const StepBatch& batch) { return run(batch, std::nullopt); }
   // See ShardedModel::output_squares.
   std::vector<double> output_squares(const StepBatch& batch);
 
  private:
-  struct Training {
-    uint64_t dropout_key;
-    float gradient_scale;
-  };
   class MicroBatchCache;
 
   BatchSums run(const StepBatch& batch, const std::optional<Training>& training);
-  std::vector<FrozenOutput> run_frozen(const StepBatch& batch, MicroBatchCache& rounds);
+  std::vector<FrozenOutput> run_frozen(const StepBatch& batch, MicroBatchCache& cache);
   std::vector<double> by_document(const StepBatch& batch, const std::vector<Tensor>& losses) const;
 
-  const Config& config_;
   const Objective& objective_;
   ShardedModel& model_;
   ShardedModel* frozen_;

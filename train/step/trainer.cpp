@@ -3,6 +3,8 @@
 #include <cmath>
 #include <limits>
 
+#include "core/error.h"
+#include "core/random.h"
 #include "model/lora_start.h"
 #include "optim/loss_scaler.h"
 #include "train/objectives/teacher.h"
@@ -11,6 +13,18 @@ namespace lockstep {
 namespace {
 
 using FrozenKind = FrozenModel::Kind;
+
+std::unique_ptr<Objective> make_objective(const Config& config) {
+  switch (config.train.objective) {
+    case ObjectiveKind::lm:
+      return make_language_modelling();
+    case ObjectiveKind::distill:
+      return make_distillation(config.distill);
+    case ObjectiveKind::dpo:
+      return make_preference(config.dpo);
+  }
+  fail("an objective without an implementation");
+}
 
 ModelOptions options_of_frozen(const Config& config, FrozenKind kind) {
   return {.shape = kind == FrozenKind::teacher ? teacher_shape(config) : config.model.shape};
@@ -39,8 +53,8 @@ Trainer::Trainer(const Config& config, const Placement& placement)
                                                    ShardedModel::Use::frozen)
                   : nullptr),
       optimizer_(config.optim, model_.state(), placement.host->kernels()),
-      runner_(config, *objective_, model_,
-              frozen_ || frozen_model() == nullptr ? frozen_.get() : &model_) {}
+      runner_(*objective_, model_, frozen_ || frozen_model() == nullptr ? frozen_.get() : &model_) {
+}
 
 void Trainer::initialise_weights() {
   InitialWeights drawn(config_.run.seed, config_.model.shape.initializer_range);
@@ -82,8 +96,10 @@ StepResult Trainer::compute(const StepBatch& batch) {
     return {kNone, kNone, scale, skip_};
   }
 
-  BatchSums sums =
-      runner_.forward_backward(batch, counters_.step + 1, static_cast<float>(scale / terms));
+  const uint64_t dropout_key =
+      random_bits(named_key(config_.run.seed, "dropout"), counters_.step + 1);
+  BatchSums sums = runner_.forward_backward(
+      batch, {config_.model.dropout, dropout_key, static_cast<float>(scale / terms)});
   const GradientMetrics gradient = model_.gradient_metrics();
   grad_norm_ = std::sqrt(gradient.squares) / scale;
   skip_ = std::isfinite(sums.loss) && std::isfinite(grad_norm_) ? Skip::none : Skip::not_finite;
@@ -91,6 +107,8 @@ StepResult Trainer::compute(const StepBatch& batch) {
           .grad_norm = grad_norm_,
           .loss_scale = scale,
           .skip = skip_,
+          .routine_overflow = skip_ != Skip::none && std::isfinite(sums.loss) &&
+                              precision_ == DType::fp16 && scale > config_.optim.loss_scale.min,
           .metrics = named(sums.metrics, terms),
           .unit_norms = roots_of(gradient.unit_squares, scale),
           .rank_norms = roots_of(gradient.rank_squares, scale),

@@ -25,6 +25,8 @@ struct StepResult {
   double grad_norm = 0;
   double loss_scale = 1;  // the one that this step used
   Skip skip = Skip::none;
+  // In fp16 a gradient overflows whenever the scale has grown too far, and a lower one cures it.
+  bool routine_overflow = false;
   NamedMetrics metrics;                   // means, like the loss
   std::vector<double> unit_norms;         // by Trainer::unit_names()
   std::vector<double> rank_norms;         // see GradientMetrics::rank_squares
@@ -66,8 +68,9 @@ class Trainer {
   // checkpoint was.
   void start(const std::optional<Counters>& counters = {});
 
-  // A step is compute(), which changes no weight, and then apply() or discard(). Only those count
-  // it. apply() leaves out the update of a step whose result says to skip it.
+  // A step has two halves. compute() runs the forward and backward passes with gradient
+  // accumulation, and the gradient reduction; it changes no weight. apply() is the optimizer's
+  // update, unless the result says to skip it. Only apply() and discard() count the step.
   StepResult compute(const StepBatch& batch);
   void apply(double lr);
   void discard();

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+
+#include "core/dtype.h"
+#include "model/options.h"
+
+namespace lockstep {
+
+enum class ObjectiveKind : uint8_t { lm, distill, dpo };
+// Activation checkpointing.
+enum class Recompute : uint8_t { none, selective, full };
+
+struct TrainOptions {
+  // Exactly one of the two is set.
+  std::optional<int64_t> steps;
+  std::optional<double> epochs;
+  int64_t global_batch = 8;
+  int64_t micro_batch = 1;
+  bool chooses_micro_batch = false;  // the config says auto
+  std::optional<DType> precision;    // default: bf16 where every rank's hardware has it, else fp32
+  Recompute recompute = Recompute::none;
+  std::optional<int64_t> recompute_layers;  // only the first K blocks; default: all
+  bool reproducible = false;
+  ObjectiveKind objective = ObjectiveKind::lm;
+  std::optional<double> max_minutes;
+  int64_t max_skipped_steps = 10;  // non-finite steps in a row that stop the run
+};
+
+struct DistillOptions {
+  // forward is KL(teacher || student).
+  enum class Direction : uint8_t { forward, reverse };
+
+  std::optional<std::filesystem::path> teacher;  // a MODEL
+  std::optional<ModelShape> teacher_shape;       // none if a run has outlived its teacher
+  Direction direction = Direction::forward;
+  double temperature = 1;
+  double weight = 1;  // of temperature^2 * KL; the cross-entropy gets the rest
+};
+
+struct DpoOptions {
+  double beta = 0.1;
+};
+
+}  // namespace lockstep
