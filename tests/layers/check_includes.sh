@@ -2,12 +2,18 @@
 # Holds the includes to the order that docs/design.md gives. Run it in the repository's root.
 set -euo pipefail
 
-# shellcheck disable=SC2016 # The backquotes are Markdown's.
-mapfile -t folders < <(sed -n 's/^| `\([a-z]*\)\/` |.*/\1/p' docs/design.md)
+die() {
+  echo "$*" >&2
+  exit 1
+}
 
-# A line "FILE HEADER" for each include of the project's own in these folders.
+# A line "FILE HEADER" for each include with a folder in its path. A folder without any is an error,
+# since it would pass every check.
 includes() {
-  grep -rEo '^#include "[a-z]+/[^"]+' "$@" | sed 's/:#include "/ /'
+  for folder; do
+    grep -rEo '^\s*#\s*include\s*["<][^">]+/[^">]+' "$folder" | sed -E 's/:\s*#\s*include\s*./ /' ||
+      die "$folder has no includes to check"
+  done
 }
 
 # in_order FOLDER...: none includes a later one.
@@ -17,12 +23,25 @@ in_order() {
       for (i = 1; i <= count; ++i) if (index(path, folder[i] "/") == 1) return i
     }
     BEGIN { count = split(order, folder) }
-    place($2) > place($1) { print $1 " must not include " $2; failed = 1 }
+    place($2) > place($1) || $2 ~ /(^|\/)\.\.?\// { print $1 " must not include " $2; failed = 1 }
     END { exit failed }'
 }
 
+# shellcheck disable=SC2016 # The backquotes are Markdown's.
+mapfile -t folders < <(sed -nE 's/^\s*\|\s*`([a-z0-9_]+)\/`\s*\|.*/\1/p' docs/design.md)
+for list in */CMakeLists.txt; do
+  [[ " ${folders[*]} tests " == *" ${list%/*} "* ]] || die "docs/design.md does not list ${list%/*}/"
+done
+
 in_order "${folders[@]}" tests bench
-includes data | awk '$2 !~ /^(core|data)\// { print $1 " must not include " $2; exit 1 }'
-in_order train/{report,checkpoint,objectives,plan,monitor,inference}
+includes data | awk -v others="${folders[*]}" '
+  { top = $2; sub(/\/.*/, "", top) }
+  top !~ /^(core|data)$/ && index(" " others " ", " " top " ") {
+    print $1 " must not include " $2; failed = 1
+  }
+  END { exit failed }'
+in_order monitor/{logs,spikes,report}
+in_order train/{objectives,setup,step,loop,replay}
 # A header and its source count as one. tsort names a cycle, and fails.
-includes data launch/config model train | sed -E 's/\.(h|cpp)\b//g' | tsort >/dev/null
+includes model data monitor config checkpoint train plan inference launch/config |
+  sed -E 's/\.(h|cpp)\b//g' | tsort >/dev/null
