@@ -1,5 +1,4 @@
-# What `cmake --install` copies; docs/install.md lists it. The components are program, parquet and
-# library.
+# What `cmake --install` copies. The components are program, parquet and library.
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 

@@ -1,5 +1,5 @@
-# A small new model learns from a larger one. docs/post-training.md has the command.
-# As it stands it takes the model that docs/fine-tuning.md downloads, and a few sample chats.
+# A small new model learns from a larger one. docs/post-training.md explains it.
+# As it stands it takes the model that docs/guides/fine-tune.md downloads, and a few sample chats.
 model:
   hidden_size: 256
   num_hidden_layers: 6

@@ -1,5 +1,5 @@
-# A chat model learns which of two replies is better. docs/post-training.md has the command.
-# As it stands it takes the model that docs/fine-tuning.md downloads, and a few sample pairs.
+# A chat model learns which of two replies is better. docs/post-training.md explains it.
+# As it stands it takes the model that docs/guides/fine-tune.md downloads, and a few sample pairs.
 model:
   init_from: HuggingFaceTB/SmolLM2-135M-Instruct   # also the reference
 

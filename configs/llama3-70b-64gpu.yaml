@@ -1,4 +1,4 @@
-# Llama-3-70B's shape, on eight nodes of eight GPUs of 80 GB. docs/multi-node.md has its plan.
+# Llama-3-70B's shape, on eight nodes of eight GPUs of 80 GB. See docs/guides/scale-out.md.
 extends: llama3-8b-1gpu.yaml
 
 model:

@@ -1,5 +1,5 @@
-# Fine-tunes adapters on a Hugging Face model. docs/lora.md has the command.
-# As it stands it takes the model that docs/fine-tuning.md downloads, and a few sample chats.
+# Fine-tunes adapters on a Hugging Face model. docs/lora.md explains it.
+# As it stands it takes the model that docs/guides/fine-tune.md downloads, and a few sample chats.
 model:
   init_from: HuggingFaceTB/SmolLM2-135M-Instruct
 

@@ -1,4 +1,4 @@
-# Fine-tunes SmolLM2-135M-Instruct on a few conversations. docs/fine-tuning.md has the commands.
+# Fine-tunes SmolLM2-135M-Instruct on a few conversations; see docs/guides/fine-tune.md.
 model:
   init_from: HuggingFaceTB/SmolLM2-135M-Instruct   # with its tokenizer and chat template
 

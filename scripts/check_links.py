@@ -1,4 +1,4 @@
-"""Checks that each relative link in the given Markdown files leads to a file and to a heading."""
+"""Checks the links of Markdown pages, and the pages that other files name. Run it in the root."""
 
 import re
 import sys
@@ -6,6 +6,13 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
+
+# What an installation and the bundle hold. Links from these must stay among them.
+SHIPPED = ("README.md", "CHANGELOG.md", "docs")
+
+
+def is_shipped(path: Path) -> bool:
+    return any(path.resolve().is_relative_to(Path(name).resolve()) for name in SHIPPED)
 
 
 def prose_lines(page: Path) -> Iterator[tuple[int, str]]:
@@ -35,20 +42,29 @@ def fault_of(page: Path, link: str) -> str | None:
     target = page.parent / unquote(parts.path) if parts.path else page
     if not target.exists():
         return "there is no such file"
+    if is_shipped(page) and not is_shipped(target):
+        return "that file is not installed with the docs; name it without a link"
     if parts.fragment and target.suffix == ".md" and parts.fragment not in anchors_of(target):
         return "there is no such heading"
     return None
 
 
+def faults_in(file: Path) -> Iterator[str]:
+    if file.suffix == ".md":
+        for number, line in prose_lines(file):
+            for link in re.findall(r"\]\(([^)\s]+)\)", re.sub(r"`[^`]*`", "", line)):
+                if fault := fault_of(file, link):
+                    yield f"{file}:{number}: {link}: {fault}"
+        return
+    for name in re.findall(r"(?<![\w/])docs/[\w/-]+\.md", file.read_text(errors="replace")):
+        if not Path(name).exists():
+            yield f"{file}: {name}: there is no such page"
+
+
 def main() -> None:
-    faults = [
-        f"{page}:{number}: {link}: {fault}"
-        for page in map(Path, sys.argv[1:])
-        for number, line in prose_lines(page)
-        for link in re.findall(r"\]\(([^)\s]+)\)", re.sub(r"`[^`]*`", "", line))
-        if (fault := fault_of(page, link))
-    ]
-    sys.exit("\n".join(faults) or None)
+    if len(sys.argv) < 2:
+        sys.exit("no file to check")
+    sys.exit("\n".join(fault for name in sys.argv[1:] for fault in faults_in(Path(name))) or None)
 
 
 if __name__ == "__main__":

@@ -42,7 +42,7 @@ check shellcheck '(\.sh|\.sbatch|^run|^\.ci/run)$' shellcheck --external-sources
 check 'ruff format' '\.py$' "$tools/bin/ruff" format --quiet --diff
 check ruff '\.py$' "$tools/bin/ruff" check --quiet
 check mypy '^(?!tests/).*\.py$' "$tools/bin/mypy" --no-error-summary
-check links '\.md$' "$tools/bin/python" scripts/check_links.py
+check links '\.(md|h|cpp|cu|cuh|py|sh|sbatch|cmake|yaml)$' "$tools/bin/python" scripts/check_links.py
 check clang-tidy '\.(cpp|cu)$' tidy
 
 ((${#failed[@]} == 0)) || die "lint failed: ${failed[*]}"

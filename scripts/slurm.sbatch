@@ -4,7 +4,7 @@
 #   sbatch --nodes=8 --time=4:00:00 scripts/slurm.sbatch my.yaml --set parallel.tensor=8
 #
 # Flags before the script's name override those below. LOCKSTEP names the binary, and
-# LOCKSTEP_SRUN_MPI what srun speaks to MPI. See docs/multi-node.md.
+# LOCKSTEP_SRUN_MPI what srun speaks to MPI. See docs/guides/scale-out.md.
 #
 #SBATCH --job-name=lockstep
 #SBATCH --nodes=2

@@ -12,7 +12,7 @@
 namespace lockstep {
 
 // Decides which tokens go in which row, from the documents' lengths alone. The order is a stored
-// format, set out in docs/rows.md: a checkpoint must go on with the same rows in every release.
+// format, set out in docs/formats.md: a checkpoint must give the same rows in every release.
 class RowStream {
  public:
   // Stands at the start. `corpus` must outlive it, and each source hold a document that the rules

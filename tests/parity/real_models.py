@@ -1,5 +1,5 @@
 """Compares eval and generate with transformers on gpt2 and SmolLM2-135M-Instruct, and runs the
-fine-tuning recipe of docs/fine-tuning.md on two ranks."""
+fine-tuning recipe of docs/guides/fine-tune.md on two ranks."""
 
 import argparse
 import json

@@ -1,5 +1,7 @@
 // Prints tests/emulator/fragment_layouts.h from the traits of NVIDIA's CuTe, so that the emulator
-// cannot share a misreading of the PTX manual with the kernels. docs/emulator.md has the command.
+// cannot share a misreading of the PTX manual with the kernels.
+// Compile it with -I for the include folders of CUTLASS, the toolkit and the toolkit's cccl, and
+// pass its output through clang-format.
 #include <cutlass/version.h>
 
 #include <cstdio>
