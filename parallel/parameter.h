@@ -41,7 +41,7 @@ TensorSlice split_slice(int axis, int64_t extent, int64_t granule, TensorPart pa
 struct Parameter {
   std::string name;  // Hugging Face's
   std::vector<int64_t> shape;
-  int64_t offset = 0;  // in its group's flat buffer
+  int64_t offset = 0;  // in its flat parameter
   bool decays = false;
   Initial initial = Initial::normal;
   TensorSlice slice;  // what this rank's flat buffer has of it
@@ -64,7 +64,7 @@ struct Parameter {
   }
 };
 
-// Parameters that lie back to back in one flat buffer, and are sharded and gathered together.
+// Parameters that lie in order in one flat buffer, and are sharded and gathered together.
 struct FlatParameter {
   std::string name;
   std::vector<Parameter> parameters;
@@ -90,7 +90,7 @@ struct Unit {
 };
 
 // A run of one parameter's elements that this rank holds. Initialisation, import, hashing and
-// checkpoints see the state only as pieces, so none of them knows the layout.
+// checkpoints see the state only as shards, so none of them knows the layout.
 struct ParameterShard {
   const Parameter* parameter = nullptr;
   int64_t first = 0;  // in the row-major order of the parameter's slice

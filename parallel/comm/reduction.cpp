@@ -8,8 +8,8 @@
 namespace lockstep {
 namespace {
 
-// The sends and receives of one leg.
-struct Leg {
+// The sends and receives of one hop.
+struct Hop {
   std::vector<P2POp> sends;
   std::vector<P2POp> receives;
 
@@ -19,10 +19,10 @@ struct Leg {
   }
 };
 
-class OneLegReduction final : public Reduction {
+class OneHopReduction final : public Reduction {
  public:
   // Without `incoming`, a transfer leaves the whole sum in this rank's own outgoing row.
-  OneLegReduction(int rank, const GradientFormat& format, Terms terms, Tensor incoming,
+  OneHopReduction(int rank, const GradientFormat& format, Terms terms, Tensor incoming,
                   TransferPtr transfer)
       : rank_(rank),
         format_(format),
@@ -81,20 +81,20 @@ class NodeReduction : public Reduction {
   }
   Tensor partial(int64_t turn) const { return partial_.row_range(turn, 1); }
 
-  Leg leg_to_agents() const {
-    Leg leg;
+  Hop hop_to_agents() const {
+    Hop hop;
     const Tensor sent = sends() ? format_.packed(terms_.outgoing) : Tensor();
     for (int row = 0; sends() && row < nodes_.ranks(); ++row) {
       const int agent = nodes_.agent(node_, row);
-      if (agent != rank_) leg.sends.push_back({agent, sent.row_range(row, 1)});
+      if (agent != rank_) hop.sends.push_back({agent, sent.row_range(row, 1)});
     }
     const int first = nodes_.first(node_);
     for (int64_t turn = 0; turn < std::ssize(rows_); ++turn) {
       for (int sender = first; sender < first + node_senders(); ++sender) {
-        if (sender != rank_) leg.receives.push_back({sender, arrived(turn, sender, 1)});
+        if (sender != rank_) hop.receives.push_back({sender, arrived(turn, sender, 1)});
       }
     }
-    return leg;
+    return hop;
   }
 
   Communicator& peers_;
@@ -115,7 +115,7 @@ class NodeFirstReduction final : public NodeReduction {
   NodeFirstReduction(Communicator& peers, const NodeSpans& nodes, const GradientFormat& format,
                      Terms terms)
       : NodeReduction(peers, nodes, format, std::move(terms)) {
-    transfer_ = leg_to_agents().start(peers_, format_.device());
+    transfer_ = hop_to_agents().start(peers_, format_.device());
   }
 
   bool advance() override {
@@ -144,21 +144,21 @@ class NodeFirstReduction final : public NodeReduction {
   }
 
   void send_to_owners() {
-    Leg leg;
+    Hop hop;
     if (node_senders() > 0) {
       const Tensor sent = format_.packed(partial_.row_range(0, std::ssize(rows_)));
       for (int64_t turn = 0; turn < std::ssize(rows_); ++turn) {
-        if (rows_[turn] != rank_) leg.sends.push_back({rows_[turn], sent.row_range(turn, 1)});
+        if (rows_[turn] != rank_) hop.sends.push_back({rows_[turn], sent.row_range(turn, 1)});
       }
     }
     const Tensor room = format_.room(nodes_.count(), cols());
     for (int node = 0; node < sending_nodes_; ++node) {
       if (node == node_) continue;
-      leg.receives.push_back(
-          {nodes_.agent(node, rank_), room.row_range(std::ssize(leg.receives), 1)});
+      hop.receives.push_back(
+          {nodes_.agent(node, rank_), room.row_range(std::ssize(hop.receives), 1)});
     }
-    from_nodes_ = room.row_range(0, std::ssize(leg.receives));
-    transfer_ = leg.start(peers_, format_.device());
+    from_nodes_ = room.row_range(0, std::ssize(hop.receives));
+    transfer_ = hop.start(peers_, format_.device());
   }
 
   void add_nodes() {
@@ -180,7 +180,7 @@ class ChainReduction final : public NodeReduction {
   ChainReduction(Communicator& peers, const NodeSpans& nodes, const GradientFormat& format,
                  Terms terms)
       : NodeReduction(peers, nodes, format, std::move(terms)) {
-    Leg leg = leg_to_agents();
+    Hop hop = hop_to_agents();
     for (int64_t turn = 0; sends() && turn < std::ssize(rows_); ++turn) {
       format_.device().copy(terms_.outgoing.row_range(rows_[turn], 1), arrived(turn, rank_, 1),
                             Stream::compute);
@@ -188,10 +188,10 @@ class ChainReduction final : public NodeReduction {
     terms_.outgoing = {};
     wait_for(terms_.sum_arrival);
     if (terms_.write == Write::accumulate) {
-      pass_with_owners(0, leg.sends, leg.receives);
+      pass_with_owners(0, hop.sends, hop.receives);
       if (node_ == 0) format_.device().copy(terms_.sum, own_partial(), Stream::compute);
     }
-    transfer_ = leg.start(peers_, format_.device());
+    transfer_ = hop.start(peers_, format_.device());
   }
 
   bool advance() override {
@@ -202,16 +202,16 @@ class ChainReduction final : public NodeReduction {
       Write write = adder == 0 ? terms_.write : Write::accumulate;
       format_.add(arrived(turn, nodes_.first(node_), node_senders()), partial(turn), write);
     }
-    Leg leg;
+    Hop hop;
     if (adder + 1 == sending_nodes_) {
-      pass_with_owners(adder, leg.receives, leg.sends);
+      pass_with_owners(adder, hop.receives, hop.sends);
       if (node_ == adder) format_.device().copy(own_partial(), terms_.sum, Stream::compute);
     } else if (node_ == adder) {
-      pass_with_agents(adder + 1, leg.sends);
+      pass_with_agents(adder + 1, hop.sends);
     } else if (node_ == adder + 1) {
-      pass_with_agents(adder, leg.receives);
+      pass_with_agents(adder, hop.receives);
     }
-    transfer_ = leg.start(peers_, format_.device());
+    transfer_ = hop.start(peers_, format_.device());
     return false;
   }
 
@@ -247,7 +247,7 @@ ReductionPtr reduce_by_library(Communicator& peers, const GradientFormat& format
   if (peers.rank() >= terms.senders) device.zero(terms.outgoing, Stream::compute);
   TransferPtr transfer = peers.reduce_scatter(terms.outgoing, device.record(Stream::compute));
   terms.senders = peers.size();
-  return std::make_unique<OneLegReduction>(peers.rank(), format, std::move(terms), Tensor(),
+  return std::make_unique<OneHopReduction>(peers.rank(), format, std::move(terms), Tensor(),
                                            std::move(transfer));
 }
 
@@ -260,7 +260,7 @@ ReductionPtr reduce_directly(Communicator& peers, const GradientFormat& format, 
     transfer =
         peers.all_to_all(sent, incoming, terms.senders, format.device().record(Stream::compute));
   }
-  return std::make_unique<OneLegReduction>(peers.rank(), format, std::move(terms),
+  return std::make_unique<OneHopReduction>(peers.rank(), format, std::move(terms),
                                            std::move(incoming), std::move(transfer));
 }
 

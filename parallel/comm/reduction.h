@@ -19,7 +19,7 @@ struct Terms {
   TransferPtr sum_arrival;         // if the sum so far is still on its way to the device
 };
 
-// A reduction travels in legs. Its first begins when it is made, and each leg runs beside the
+// A reduction travels in hops. Its first begins when it is made, and each hop runs beside the
 // compute until the next call of advance(). Every rank of the group makes those calls at the same
 // places among its other collectives.
 class Reduction {
@@ -30,17 +30,17 @@ class Reduction {
 };
 using ReductionPtr = std::unique_ptr<Reduction>;
 
-// One leg: the library's own reduce-scatter, in fp32 and in an order of its choosing.
+// One hop: the library's own reduce-scatter, in fp32 and in an order of its choosing.
 ReductionPtr reduce_by_library(Communicator& peers, const GradientFormat& format, Terms terms);
 
-// One leg: every row goes straight to its owner, which adds the terms in rank order.
+// One hop: every row goes straight to its owner, which adds the terms in rank order.
 ReductionPtr reduce_directly(Communicator& peers, const GradientFormat& format, Terms terms);
 
-// Two legs: each node adds up its own terms, and sends each owner only that sum.
+// Two hops: each node adds up its own terms, and sends each owner only that sum.
 ReductionPtr reduce_node_first(Communicator& peers, const NodeSpans& nodes,
                                const GradientFormat& format, Terms terms);
 
-// At most a leg for each node and one more: the sums so far pass from node to node, and each adds
+// At most a hop for each node and one more: the sums so far pass from node to node, and each adds
 // its own terms. That gives the bits of reduce_directly(). It cannot pack.
 ReductionPtr reduce_along_chain(Communicator& peers, const NodeSpans& nodes,
                                 const GradientFormat& format, Terms terms);

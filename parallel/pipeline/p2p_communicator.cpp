@@ -19,22 +19,22 @@ int P2PCommunicator::neighbour(const Action& action, bool receiver) const {
 }
 
 void P2PCommunicator::post(const Instruction& instruction,
-                           const std::function<Tensor(int64_t round)>& room) {
+                           const std::function<Tensor(int64_t micro_step)>& room) {
   std::vector<P2POp> sends;
   std::vector<P2POp> receives;
   for (const Action& action : instruction.sends) {
-    if (action.round >= own_rounds_) continue;
+    if (action.micro_step >= own_micro_steps_) continue;
     auto result = results_.extract(action);
     require(!result.empty(), "a pipeline stage made nothing to pass on");
     sends.push_back({neighbour(action, true), std::move(result.mapped())});
   }
   for (const Action& action : instruction.receives) {
-    if (action.round >= own_rounds_) continue;
-    receives.push_back({neighbour(action, false), room(action.round)});
+    if (action.micro_step >= own_micro_steps_) continue;
+    receives.push_back({neighbour(action, false), room(action.micro_step)});
     arrivals_[action] = {receives.back().values, posted_};
   }
   if (sends.empty() && receives.empty()) return;
-  under_way_.push_back(pipeline_.exchange(sends, receives, device_.record(Stream::compute)));
+  in_flight_.push_back(pipeline_.exchange(sends, receives, device_.record(Stream::compute)));
   ++posted_;
 }
 
@@ -48,8 +48,8 @@ Tensor P2PCommunicator::take(const Action& action) {
 }
 
 void P2PCommunicator::wait_before(int64_t exchange) {
-  for (; posted_ - std::ssize(under_way_) < exchange; under_way_.pop_front()) {
-    wait_for(under_way_.front());
+  for (; posted_ - std::ssize(in_flight_) < exchange; in_flight_.pop_front()) {
+    wait_for(in_flight_.front());
   }
 }
 

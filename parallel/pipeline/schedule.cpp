@@ -13,17 +13,17 @@ namespace {
 
 constexpr int64_t duration(const Action& action) { return action.kind == Action::forward ? 1 : 2; }
 
-// Rounds go through the chunks in groups of like size, each at least as large as the pipeline is
-// deep, so that the first rank has work until a group's first round comes back to it.
-std::vector<Action> passes_in_order(Action::Kind kind, PipelineShape shape, int64_t rounds,
+// Micro-steps go through the chunks in groups of like size, each at least as large as the pipeline
+// is deep, so that the first rank has work until a group's first micro-step comes back to it.
+std::vector<Action> passes_in_order(Action::Kind kind, PipelineShape shape, int64_t micro_steps,
                                     int64_t groups) {
   std::vector<Action> passes;
   for (int64_t group = 0; group < groups; ++group) {
     for (int turn = 0; turn < shape.chunks; ++turn) {
       const int chunk = kind == Action::forward ? turn : shape.chunks - 1 - turn;
-      for (int64_t round = rounds * group / groups; round < rounds * (group + 1) / groups;
-           ++round) {
-        passes.push_back({kind, round, chunk});
+      for (int64_t micro_step = micro_steps * group / groups;
+           micro_step < micro_steps * (group + 1) / groups; ++micro_step) {
+        passes.push_back({kind, micro_step, chunk});
       }
     }
   }
@@ -31,15 +31,17 @@ std::vector<Action> passes_in_order(Action::Kind kind, PipelineShape shape, int6
 }
 
 // Some forward passes fill the pipeline; from then on each is followed by a backward pass.
-std::vector<Action> actions_of(PipelineShape shape, int rank, int64_t rounds, bool with_backward) {
-  const int64_t groups = std::max<int64_t>(1, rounds / shape.ranks);
-  std::vector<Action> forwards = passes_in_order(Action::forward, shape, rounds, groups);
+std::vector<Action> actions_of(PipelineShape shape, int rank, int64_t micro_steps,
+                               bool with_backward) {
+  const int64_t groups = std::max<int64_t>(1, micro_steps / shape.ranks);
+  std::vector<Action> forwards = passes_in_order(Action::forward, shape, micro_steps, groups);
   if (!with_backward) return forwards;
-  const std::vector<Action> backwards = passes_in_order(Action::backward, shape, rounds, groups);
+  const std::vector<Action> backwards =
+      passes_in_order(Action::backward, shape, micro_steps, groups);
   const int64_t later_ranks = shape.ranks - 1 - rank;
-  const int64_t filling = shape.chunks == 1
-                              ? later_ranks
-                              : 2 * later_ranks + (shape.chunks - 1) * ceil_div(rounds, groups);
+  const int64_t filling =
+      shape.chunks == 1 ? later_ranks
+                        : 2 * later_ranks + (shape.chunks - 1) * ceil_div(micro_steps, groups);
   const int64_t count = std::ssize(forwards);
   const int64_t ahead = std::min(filling, count);
   std::vector<Action> actions;
@@ -53,11 +55,13 @@ std::vector<Action> actions_of(PipelineShape shape, int rank, int64_t rounds, bo
 // When each action of each rank ends, if it starts as soon as it can.
 class Timetable {
  public:
-  Timetable(PipelineShape shape, int64_t rounds, bool with_backward)
-      : shape_(shape), rounds_(rounds), ends_(2 * rounds * shape.stages(), kUnknown) {
+  Timetable(PipelineShape shape, int64_t micro_steps, bool with_backward)
+      : shape_(shape),
+        micro_steps_(micro_steps),
+        ends_(2 * micro_steps * shape.stages(), kUnknown) {
     std::vector<std::vector<Action>> actions(shape.ranks);
     for (int rank = 0; rank < shape.ranks; ++rank) {
-      actions[rank] = actions_of(shape, rank, rounds, with_backward);
+      actions[rank] = actions_of(shape, rank, micro_steps, with_backward);
     }
     std::vector<size_t> done(shape.ranks);
     std::vector<int64_t> clocks(shape.ranks);
@@ -97,25 +101,25 @@ class Timetable {
   bool is_stage(int stage) const { return stage >= 0 && stage < shape_.stages(); }
   int stage_of(int rank, const Action& action) const { return action.chunk * shape_.ranks + rank; }
   size_t slot(int stage, const Action& action) const {
-    return (stage * rounds_ + action.round) * 2 + action.kind;
+    return (stage * micro_steps_ + action.micro_step) * 2 + action.kind;
   }
 
   PipelineShape shape_;
-  int64_t rounds_;
+  int64_t micro_steps_;
   std::vector<int64_t> ends_;
   int64_t length_ = 0;
 };
 
 }  // namespace
 
-std::vector<Instruction> schedule_step(PipelineShape shape, int rank, int64_t rounds,
+std::vector<Instruction> schedule_step(PipelineShape shape, int rank, int64_t micro_steps,
                                        bool with_backward) {
   require(shape.ranks > 1 || shape.chunks == 1, "one rank has nothing to interleave with");
-  const Timetable timetable(shape, rounds, with_backward);
+  const Timetable timetable(shape, micro_steps, with_backward);
   // By time. An exchange comes before an action that starts at the same moment.
   enum Turn : uint8_t { exchange, work };
   std::map<std::pair<int64_t, Turn>, Instruction> timed;
-  for (const Action& action : actions_of(shape, rank, rounds, with_backward)) {
+  for (const Action& action : actions_of(shape, rank, micro_steps, with_backward)) {
     const int64_t end = timetable.end(rank, action);
     timed[{end - duration(action), work}].action = action;
     if (timetable.passes_on(rank, action)) timed[{end, exchange}].sends.push_back(action);
@@ -129,12 +133,12 @@ std::vector<Instruction> schedule_step(PipelineShape shape, int rank, int64_t ro
   return instructions;
 }
 
-double bubble_fraction(PipelineShape shape, int64_t rounds) {
-  if (rounds == 0) return 0;
+double bubble_fraction(PipelineShape shape, int64_t micro_steps) {
+  if (micro_steps == 0) return 0;
   const int64_t busy =
-      rounds * shape.chunks * (duration({Action::forward}) + duration({Action::backward}));
-  return 1 -
-         static_cast<double>(busy) / static_cast<double>(Timetable(shape, rounds, true).length());
+      micro_steps * shape.chunks * (duration({Action::forward}) + duration({Action::backward}));
+  return 1 - static_cast<double>(busy) /
+                 static_cast<double>(Timetable(shape, micro_steps, true).length());
 }
 
 std::vector<size_t> balance_stages(std::span<const double> costs, int stages) {

@@ -16,11 +16,12 @@ struct PipelineShape {
   int stages() const { return ranks * chunks; }
 };
 
-// One pass through one of this rank's chunks, with the micro-batch that it has in `round`, if any.
+// One pass through one of this rank's chunks, with the micro-batch that it has in `micro_step`, if
+// any.
 struct Action {
   enum Kind : uint8_t { forward, backward };
   Kind kind = forward;
-  int64_t round = 0;
+  int64_t micro_step = 0;
   int chunk = 0;
 
   auto operator<=>(const Action&) const = default;
@@ -33,18 +34,18 @@ struct Instruction {
   std::vector<Action> receives;  // the inputs of these
 };
 
-// A step on one rank. With one chunk it is 1F1B, which on one rank is plain accumulation; with more
-// it is interleaved 1F1B. Each chunk takes its rounds in order, forward and backward, so that no
-// schedule changes the order of a sum.
+// A step on one rank. With one chunk it is 1F1B, which on one rank is gradient accumulation; with
+// more it is interleaved 1F1B. Each chunk takes its micro-steps in order, forward and backward, so
+// that no schedule changes the order of a sum.
 //
 // Both ends of a message post it at its place in one timetable of the whole pipeline. So no two
 // ranks can wait for each other, even if a send blocks until its receive is posted.
-std::vector<Instruction> schedule_step(PipelineShape shape, int rank, int64_t rounds,
+std::vector<Instruction> schedule_step(PipelineShape shape, int rank, int64_t micro_steps,
                                        bool with_backward);
 
-// The share of that timetable for which a rank idles, if stages cost the same, a backward pass
-// twice a forward one, and messages nothing.
-double bubble_fraction(PipelineShape shape, int64_t rounds);
+// The pipeline bubble: the share of that timetable for which a rank idles, if stages cost the same,
+// a backward pass twice a forward one, and messages nothing.
+double bubble_fraction(PipelineShape shape, int64_t micro_steps);
 
 // Cuts a chain so that its costliest stage costs the least. Returns each stage's first link, and
 // then the chain's length.

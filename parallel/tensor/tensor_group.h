@@ -7,7 +7,8 @@
 
 namespace lockstep {
 
-// The ranks that split each layer between them. Inside a split layer each has all the tokens and
+// The ranks of Megatron's tensor and sequence parallelism. From a layer's column-parallel matmul
+// to its row-parallel one, each has all the tokens and
 // some of the features. Between layers, for norms and residuals, each has all the features of an
 // equal slice of the tokens, whose count size() must divide. For one rank, nothing here does
 // anything.

@@ -4,7 +4,8 @@
 
 namespace lockstep {
 
-// In multiples of the group's buffer_size, so that groups of like size reuse each other's.
+// In multiples of the flat parameter's buffer_size, so that flat parameters of like size reuse each
+// other's.
 Tensor GradientFormat::room_of(Compression compression, int64_t rows, int64_t cols) const {
   const bool blocks = compression == Compression::int8;
   const DType dtype = blocks                             ? DType::byte
@@ -12,7 +13,7 @@ Tensor GradientFormat::room_of(Compression compression, int64_t rows, int64_t co
                                                          : DType::fp32;
   const auto width = [&](int64_t values) { return blocks ? int8_bytes(values) : values; };
   return backend_->allocator()
-      .empty(dtype, ceil_div(rows * cols, group_->shard_size), width(group_->buffer_size))
+      .empty(dtype, ceil_div(rows * cols, flat_->shard_size), width(flat_->buffer_size))
       .flat_range(0, rows * width(cols))
       .reshaped(rows, width(cols));
 }

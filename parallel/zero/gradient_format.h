@@ -6,11 +6,11 @@
 
 namespace lockstep {
 
-// What one group's fp32 gradients travel as, and the device memory that they pass through.
+// What one flat parameter's fp32 gradients travel as, and the device memory that they pass through.
 class GradientFormat {
  public:
-  GradientFormat(Backend& backend, const ShardedParameter& group, Compression compression)
-      : backend_(&backend), group_(&group), compression_(compression) {}
+  GradientFormat(Backend& backend, const ShardedParameter& flat, Compression compression)
+      : backend_(&backend), flat_(&flat), compression_(compression) {}
 
   Device& device() const { return backend_->device(); }
   bool packs() const { return compression_ != Compression::none; }
@@ -29,7 +29,7 @@ class GradientFormat {
   Tensor room_of(Compression compression, int64_t rows, int64_t cols) const;
 
   Backend* backend_;
-  const ShardedParameter* group_;
+  const ShardedParameter* flat_;
   Compression compression_;
 };
 

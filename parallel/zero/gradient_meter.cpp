@@ -22,7 +22,7 @@ GradientMeter::GradientMeter(ShardedState& state, std::vector<size_t> units, siz
 }
 
 void GradientMeter::begin_step(bool sent_once) {
-  covers_all_rounds_ = sent_once || state_.options().rank_norms == RankNorms::all;
+  covers_all_micro_batches_ = sent_once || state_.options().rank_norms == RankNorms::all;
   Allocator& allocator = state_.backend().allocator();
   if (!bins_) {
     bins_ = allocator.empty(DType::int64, rank_row(ranks_), kExactSumBins);
@@ -31,8 +31,8 @@ void GradientMeter::begin_step(bool sent_once) {
   state_.backend().device().zero(bins_, Stream::compute);
 }
 
-void GradientMeter::add_contribution(const View& rows, int64_t round) {
-  if (ranks_ == 0 || (round > 0 && !covers_all_rounds_)) return;
+void GradientMeter::add_contribution(const View& rows, int64_t micro_step) {
+  if (ranks_ == 0 || (micro_step > 0 && !covers_all_micro_batches_)) return;
   const ProfileRange range(state_.backend().device(), "measure");
   state_.backend().kernels().exact_sum_squares(
       rows.flat_range(0, rows.size()), bins_.row_range(rank_row(state_.mesh().all().rank()), 1));
@@ -42,30 +42,30 @@ void GradientMeter::add_sum(size_t index, const View& row) {
   const Mesh& mesh = state_.mesh();
   if (mesh.replica().rank() != 0) return;
   const ProfileRange range(state_.backend().device(), "measure");
-  const ShardedParameter& group = state_.groups()[index];
-  const int64_t row_first = mesh.shard().rank() * group.shard_size;
+  const ShardedParameter& flat = state_.groups()[index];
+  const int64_t row_first = mesh.shard().rank() * flat.shard_size;
   const auto measure = [&](int64_t first, int64_t end) {
     first = std::max<int64_t>(first - row_first, 0);
     // The padding is zeros, and fills the last block.
-    const bool to_padding = end == group.layout.size();
+    const bool to_padding = end == flat.layout.size();
     end = std::min(end - row_first, row.size());
     if (first >= end) return;
     add_squares(row, first, to_padding ? round_up(end, kNormBlock) : end,
                 bins_.row_range(narrow<int64_t>(units_[index]), 1));
     if (!hashes_) return;
     state_.backend().kernels().hash_values(
-        row.flat_range(first, end - first), named_key(mesh.tensor().rank(), group.layout.name),
+        row.flat_range(first, end - first), named_key(mesh.tensor().rank(), flat.layout.name),
         row_first + first, bins_.row_range(hash_row(), 1).flat_range(0, 1));
   };
 
   // A weight with several copies counts once.
   int64_t first = 0;
-  for (const Parameter& parameter : group.layout.parameters) {
-    if (state_.has_first_copy(group, parameter)) continue;
+  for (const Parameter& parameter : flat.layout.parameters) {
+    if (state_.has_first_copy(flat, parameter)) continue;
     measure(first, parameter.offset);
     first = parameter.offset + parameter.size();
   }
-  measure(first, group.layout.size());
+  measure(first, flat.layout.size());
 }
 
 // Blocks lie where the flat buffer puts them, on any number of ranks. One that [first, end) covers
@@ -95,24 +95,24 @@ void GradientMeter::end_step() {
   totals_ready_ = device.record(Stream::compute);
 }
 
-GradientMetrics GradientMeter::figures() const {
+GradientMetrics GradientMeter::metrics() const {
   require(totals_ready_ != nullptr, "no gradient has been measured");
   if (!totals_ready_->reached()) state_.mesh().all().block_host(totals_ready_);
   const auto bins = [&](int64_t row) {
     return std::span<const int64_t>(totals_.row_range(row, 1).as<int64_t>(), kExactSumBins);
   };
-  GradientMetrics figures{.ranks_cover_all_micro_batches = covers_all_rounds_};
+  GradientMetrics metrics{.ranks_cover_all_micro_batches = covers_all_micro_batches_};
   std::array<int64_t, kExactSumBins> all{};
   for (int64_t unit = 0; unit < unit_count_; ++unit) {
-    figures.unit_squares.push_back(exact_total(bins(unit)));
+    metrics.unit_squares.push_back(exact_total(bins(unit)));
     std::ranges::transform(all, bins(unit), all.begin(), std::plus());
   }
-  figures.squares = exact_total(all);
+  metrics.squares = exact_total(all);
   for (int rank = 0; rank < ranks_; ++rank) {
-    figures.rank_squares.push_back(exact_total(bins(rank_row(rank))));
+    metrics.rank_squares.push_back(exact_total(bins(rank_row(rank))));
   }
-  if (hashes_) figures.hash = std::bit_cast<uint64_t>(bins(hash_row()).front());
-  return figures;
+  if (hashes_) metrics.hash = std::bit_cast<uint64_t>(bins(hash_row()).front());
+  return metrics;
 }
 
 }  // namespace lockstep

@@ -11,19 +11,20 @@ namespace lockstep {
 // Measures a step's gradient as it passes, in integer sums that no order of addition can change.
 class GradientMeter {
  public:
-  // `units` is by group: the unit whose norm it counts for, of `unit_count`.
+  // `units` is by flat parameter: the unit whose norm it counts for, of `unit_count`.
   GradientMeter(ShardedState& state, std::vector<size_t> units, size_t unit_count, bool hashes);
 
-  // `sent_once` says that no rank hands over more than one gradient of a group in this step.
+  // `sent_once` says that no rank hands over more than one gradient of a flat parameter in this
+  // step.
   void begin_step(bool sent_once);
-  // All rows of a group's gradient, as this rank computed them from that round on.
-  void add_contribution(const View& rows, int64_t round);
-  // This rank's row of a group's finished sum.
+  // All rows of a flat parameter's gradient, as this rank computed them from that micro-step on.
+  void add_contribution(const View& rows, int64_t micro_step);
+  // This rank's row of a flat parameter's finished sum.
   void add_sum(size_t index, const View& row);
-  // Collective: starts the figures on their way to the host.
+  // Collective: starts the sums on their way to the host.
   void end_step();
 
-  GradientMetrics figures() const;
+  GradientMetrics metrics() const;
 
  private:
   int64_t hash_row() const { return unit_count_; }
@@ -35,7 +36,7 @@ class GradientMeter {
   int64_t unit_count_;
   bool hashes_;
   int ranks_;  // that have a row of their own: all or none
-  bool covers_all_rounds_ = true;
+  bool covers_all_micro_batches_ = true;
   Tensor bins_;  // a row for each unit, one for the hash, and one for each rank
   Tensor totals_;
   EventPtr totals_ready_;

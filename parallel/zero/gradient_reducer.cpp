@@ -16,107 +16,108 @@ Tensor by_replica(const Tensor& row, const Communicator& replicas) {
 }  // namespace
 
 void GradientReducer::Row::advance() {
-  --legs;
+  --hops;
   if (reduction && reduction->advance()) reduction = nullptr;
 }
 
 GradientReducer::GradientReducer(ShardedState& state, GradientMeter& meter, bool reproducible)
     : state_(state),
       meter_(meter),
-      shard_wire_(state, Axis::shard, reproducible),
-      replica_wire_(state, Axis::replica, reproducible),
+      shard_axis_(state, Axis::shard, reproducible),
+      replica_axis_(state, Axis::replica, reproducible),
       reproducible_(reproducible) {}
 
 void GradientReducer::begin_step(int64_t micro_batches) {
   micro_batches_ = micro_batches;
-  const auto is_sent_once = [&](const ShardedParameter& group) {
-    return !group.is_trained() || sums_locally(group);
+  const auto is_sent_once = [&](const ShardedParameter& flat) {
+    return !flat.is_trained() || sums_locally(flat);
   };
   meter_.begin_step(micro_batches <= state_.mesh().data_size() ||
                     std::ranges::all_of(state_.groups(), is_sent_once));
 }
 
-bool GradientReducer::is_active(int64_t round) const {
-  return state_.communicator().rank() < senders_in(round);
+bool GradientReducer::is_active(int64_t micro_step) const {
+  return state_.communicator().rank() < senders_in(micro_step);
 }
 
 // How many ranks of this shard group have a micro-batch.
-int GradientReducer::senders_in(int64_t round) const {
+int GradientReducer::senders_in(int64_t micro_step) const {
   const Mesh& mesh = state_.mesh();
   const int64_t ranks = mesh.shard().size();
-  const int64_t taken = round * mesh.data_size() + mesh.replica().rank() * ranks;
+  const int64_t taken = micro_step * mesh.data_size() + mesh.replica().rank() * ranks;
   return static_cast<int>(std::clamp<int64_t>(micro_batches_ - taken, 0, ranks));
 }
 
-bool GradientReducer::sums_locally(const ShardedParameter& group) const {
-  return !reproducible_ && state_.is_usable(group.gradients);
+bool GradientReducer::sums_locally(const ShardedParameter& flat) const {
+  return !reproducible_ && state_.is_usable(flat.gradients);
 }
 
-bool GradientReducer::writes_in_place(const ShardedParameter& group, int64_t round) const {
+bool GradientReducer::writes_in_place(const ShardedParameter& flat, int64_t micro_step) const {
   // A lone rank's first micro-batch would only be copied there.
-  const bool first_of_all = round == 0 && state_.communicator().size() == 1;
-  return sums_locally(group) || (first_of_all && state_.is_usable(group.gradients));
+  const bool first_of_all = micro_step == 0 && state_.communicator().size() == 1;
+  return sums_locally(flat) || (first_of_all && state_.is_usable(flat.gradients));
 }
 
-void GradientReducer::open(size_t index, int64_t round) {
-  ShardedParameter& group = state_.groups()[index];
-  if (!is_active(round) || group.buffer.has_gradients()) return;
-  const bool in_place = writes_in_place(group, round);
-  Tensor rows = in_place ? group.gradients
-                         : state_.passing_rows(group, DType::fp32, state_.communicator().size());
-  const Write write = in_place && round > 0 ? Write::accumulate : Write::overwrite;
+void GradientReducer::open(size_t index, int64_t micro_step) {
+  ShardedParameter& flat = state_.groups()[index];
+  if (!is_active(micro_step) || flat.buffer.has_gradients()) return;
+  const bool in_place = writes_in_place(flat, micro_step);
+  Tensor rows = in_place ? flat.gradients
+                         : state_.passing_rows(flat, DType::fp32, state_.communicator().size());
+  const Write write = in_place && micro_step > 0 ? Write::accumulate : Write::overwrite;
   // No op writes the padding, and the norm reads it. Resident padding stays zero, unless it shared
   // a packed block with an overflow.
-  const int64_t used = group.layout.size();
+  const int64_t used = flat.layout.size();
   const bool packs_blocks = state_.options().gradient_compression == Compression::int8;
-  if (used < rows.size() && (!in_place || (packs_blocks && round == 0))) {
+  if (used < rows.size() && (!in_place || (packs_blocks && micro_step == 0))) {
     state_.backend().device().zero(rows.flat_range(used, rows.size() - used), Stream::compute);
   }
-  group.buffer.attach_gradients(std::move(rows), write);
+  flat.buffer.attach_gradients(std::move(rows), write);
 
   // A tied head uses only one matrix of its copy, which may hold a position table too.
-  if (group.ownership != StageOwnership::tied_second || group.layout.parameters.size() == 1) return;
-  for (const Parameter& parameter : group.layout.parameters) {
+  if (flat.ownership != StageOwnership::tied_second || flat.layout.parameters.size() == 1) return;
+  for (const Parameter& parameter : flat.layout.parameters) {
     const GradientTarget target =
-        Weight(group.buffer, parameter.offset, 1, parameter.size()).gradient();
+        Weight(flat.buffer, parameter.offset, 1, parameter.size()).gradient();
     if (target.write == Write::overwrite)
       state_.backend().device().zero(target.view, Stream::compute);
   }
 }
 
-void GradientReducer::close(size_t index, int64_t round) {
-  ShardedParameter& group = state_.groups()[index];
-  const bool last = (round + 1) * state_.mesh().data_size() >= micro_batches_;
+void GradientReducer::close(size_t index, int64_t micro_step) {
+  ShardedParameter& flat = state_.groups()[index];
+  const bool last = (micro_step + 1) * state_.mesh().data_size() >= micro_batches_;
   Tensor outgoing;
-  if (is_active(round)) outgoing = group.buffer.detach_gradients(group.layout.size());
-  if (sums_locally(group) && !last) return;
+  if (is_active(micro_step)) outgoing = flat.buffer.detach_gradients(flat.layout.size());
+  if (sums_locally(flat) && !last) return;
 
-  const int64_t first_round = sums_locally(group) ? 0 : round;
-  if (writes_in_place(group, round)) outgoing = group.gradients;
-  if (is_active(first_round)) {
-    meter_.add_contribution(outgoing, first_round);
-    sum_copies(group, outgoing);
+  const int64_t first_micro_step = sums_locally(flat) ? 0 : micro_step;
+  if (writes_in_place(flat, micro_step)) outgoing = flat.gradients;
+  if (is_active(first_micro_step)) {
+    meter_.add_contribution(outgoing, first_micro_step);
+    sum_copies(flat, outgoing);
   }
 
-  // This round adds to the last one's sum, which a stage of few groups may not have yet.
+  // This micro-step adds to the last one's sum, which a stage of few flat parameters may not have
+  // yet.
   do {
     advance_shards();
   } while (std::ranges::count(among_shards_, index, &Row::index) > 0);
-  Terms terms{.senders = senders_in(first_round),
+  Terms terms{.senders = senders_in(first_micro_step),
               .outgoing = std::move(outgoing),
-              .write = first_round > 0 ? Write::accumulate : Write::overwrite};
+              .write = first_micro_step > 0 ? Write::accumulate : Write::overwrite};
   fetch_sum(index, terms);
   const bool travels = state_.communicator().size() > 1 || terms.sum_arrival;
   const Tensor sum = terms.sum;
   among_shards_.push_back(
-      {index, last, sum, shard_wire_.reduce(group, std::move(terms)), shard_wire_.legs()});
+      {index, last, sum, shard_axis_.reduce(flat, std::move(terms)), shard_axis_.hops()});
   if (!travels) advance_shards();
 }
 
 // Neighbouring parameters with as many copies go together.
-void GradientReducer::sum_copies(const ShardedParameter& group, const Tensor& rows) const {
+void GradientReducer::sum_copies(const ShardedParameter& flat, const Tensor& rows) const {
   Communicator& peers = state_.mesh().tensor();
-  const std::vector<Parameter>& parameters = group.layout.parameters;
+  const std::vector<Parameter>& parameters = flat.layout.parameters;
   for (auto first = parameters.begin(); first != parameters.end();) {
     const int copies = state_.copies_of(*first);
     const auto end = std::find_if(first, parameters.end(), [&](const Parameter& parameter) {
@@ -125,7 +126,7 @@ void GradientReducer::sum_copies(const ShardedParameter& group, const Tensor& ro
     if (copies > 1) {
       std::vector<int> members(copies);
       std::iota(members.begin(), members.end(), peers.rank() / copies * copies);
-      const int64_t past = end == parameters.end() ? group.layout.size() : end->offset;
+      const int64_t past = end == parameters.end() ? flat.layout.size() : end->offset;
       sum_among(state_.backend(), peers, members,
                 rows.flat_range(first->offset, past - first->offset));
     }
@@ -135,24 +136,24 @@ void GradientReducer::sum_copies(const ShardedParameter& group, const Tensor& ro
 
 // Offloaded sums visit the device, so that the host never has to wait for them.
 void GradientReducer::fetch_sum(size_t index, Terms& terms) {
-  const ShardedParameter& group = state_.groups()[index];
-  if (group.gradients.place == Place::device) {
-    terms.sum = state_.own_row(group.gradients);
+  const ShardedParameter& flat = state_.groups()[index];
+  if (flat.gradients.place == Place::device) {
+    terms.sum = state_.own_row(flat.gradients);
     return;
   }
-  // A stage of few groups comes back for the very sum that it is still storing.
+  // A stage of few flat parameters comes back for the very sum that it is still storing.
   if (downloading_ == index) wait_for(download_);
-  terms.sum = state_.passing_rows(group, DType::fp32, 1);
+  terms.sum = state_.passing_rows(flat, DType::fp32, 1);
   if (terms.write == Write::overwrite) return;
   Device& device = state_.backend().device();
   terms.sum_arrival = transfer_until(
-      device, copy_beside_compute(device, group.gradients, terms.sum, Stream::upload), {});
+      device, copy_beside_compute(device, flat.gradients, terms.sum, Stream::upload), {});
 }
 
 void GradientReducer::advance_shards() {
   wait_for(download_);
   for (Row& row : among_shards_) row.advance();
-  if (among_shards_.empty() || among_shards_.front().legs > 0) return;
+  if (among_shards_.empty() || among_shards_.front().hops > 0) return;
   Row summed = std::move(among_shards_.front());
   among_shards_.pop_front();
   after_shards(std::move(summed));
@@ -167,17 +168,17 @@ void GradientReducer::after_shards(Row row) {
   } else {
     advance_replicas();
     const Tensor parts = by_replica(row.sum, replicas);
-    row.reduction = replica_wire_.reduce(state_.groups()[row.index],
+    row.reduction = replica_axis_.reduce(state_.groups()[row.index],
                                          {.senders = replicas.size(),
                                           .outgoing = parts,
                                           .sum = parts.row_range(replicas.rank(), 1)});
-    row.legs = replica_wire_.legs() + 1;
+    row.hops = replica_axis_.hops() + 1;
     among_replicas_.push_back(std::move(row));
   }
 }
 
 void GradientReducer::advance_replicas() {
-  if (!among_replicas_.empty() && among_replicas_.front().legs == 1) {
+  if (!among_replicas_.empty() && among_replicas_.front().hops == 1) {
     Row shared = std::move(among_replicas_.front());
     among_replicas_.pop_front();
     wait_for(shared.sharing);
@@ -185,8 +186,8 @@ void GradientReducer::advance_replicas() {
   }
   for (Row& row : among_replicas_) {
     row.advance();
-    if (row.legs > 1) continue;
-    row.sharing = replica_wire_.share(state_.groups()[row.index],
+    if (row.hops > 1) continue;
+    row.sharing = replica_axis_.share(state_.groups()[row.index],
                                       by_replica(row.sum, state_.mesh().replica()));
   }
 }
@@ -201,13 +202,13 @@ void GradientReducer::after_data_axes(Row row) {
 }
 
 void GradientReducer::finish(const Row& row) {
-  const ShardedParameter& group = state_.groups()[row.index];
+  const ShardedParameter& flat = state_.groups()[row.index];
   meter_.add_sum(row.index, row.sum);
   store(row.index, row.sum);
-  if (group.masters.rows == 1) return;
+  if (flat.masters.rows == 1) return;
   // At stage 0 every rank updates every row.
   wait_for(gather_);
-  gather_ = shard_wire_.share(group, group.gradients);
+  gather_ = shard_axis_.share(flat, flat.gradients);
 }
 
 void GradientReducer::store(size_t index, const Tensor& sum) {

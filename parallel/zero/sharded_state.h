@@ -13,7 +13,7 @@
 
 namespace lockstep {
 
-// What a pipeline stage has to do with a group.
+// What a pipeline stage has to do with a flat parameter.
 enum class StageOwnership : uint8_t {
   alone,
   absent,       // other stages have it
@@ -21,9 +21,9 @@ enum class StageOwnership : uint8_t {
   tied_second,  // its copy is in no file and no norm
 };
 
-// What this rank keeps of one group. The group's flat buffer is padded and cut into one row for
+// What this rank keeps of one flat parameter. The flat parameter is padded and cut into one row for
 // each rank of the shard axis; each tensor here has either all the rows or only this rank's. An
-// absent group has no tensors, and a frozen one only weights.
+// absent flat parameter has no tensors, and a frozen one only weights.
 struct ShardedParameter {
   FlatParameter layout;
   StageOwnership ownership = StageOwnership::alone;
@@ -39,13 +39,13 @@ struct ShardedParameter {
   bool is_trained() const { return ownership != StageOwnership::absent && !layout.frozen; }
 };
 
-// Which of this rank's elements a list of pieces covers.
+// Which of this rank's elements a list of shards covers.
 enum class ShardExtent : uint8_t {
   updated,  // all that it updates: at stage 0, everything
   unique,   // its own share, so that the ranks together have each element once; it may be empty
 };
 
-// Gives elements [first, first + values.size()) of a parameter's box, in row-major order.
+// Gives elements [first, first + values.size()) of a parameter's slice, in row-major order.
 using ReadElements =
     std::function<void(const Parameter& parameter, int64_t first, std::span<float> values)>;
 
@@ -53,7 +53,7 @@ using ReadElements =
 // a choice of which rows stay, and where.
 class ShardedState {
  public:
-  // `holdings` is by group; without it, this rank has them all.
+  // `holdings` is by flat parameter; without it, this rank has them all.
   ShardedState(std::vector<FlatParameter> groups, DType precision, const ParallelOptions& options,
                Backend& backend, Mesh& mesh, std::span<const StageOwnership> ownerships = {});
   ShardedState(const ShardedState&) = delete;
@@ -65,34 +65,34 @@ class ShardedState {
   Communicator& communicator() const { return mesh_.shard(); }
   const ParallelOptions& options() const { return options_; }
   DType precision() const { return precision_; }
-  std::vector<ShardedParameter>& groups() { return groups_; }
-  const std::vector<ShardedParameter>& groups() const { return groups_; }
+  std::vector<ShardedParameter>& groups() { return flats_; }
+  const std::vector<ShardedParameter>& groups() const { return flats_; }
 
   bool is_whole(const View& rows) const { return rows.rows == communicator().size(); }
   // Whole and on the device: the model can work on it where it lies.
   bool is_usable(const View& rows) const { return is_whole(rows) && rows.place == Place::device; }
   Tensor own_row(const Tensor& rows) const;
-  // The rows that the group's masters cover.
-  Tensor updated_rows(const ShardedParameter& group, const Tensor& rows) const;
-  // Where those begin in the group's flat buffer.
-  int64_t first_updated(const ShardedParameter& group) const;
+  // The rows that the flat parameter's masters cover.
+  Tensor updated_rows(const ShardedParameter& flat, const Tensor& rows) const;
+  // Where those begin in the flat parameter.
+  int64_t first_updated(const ShardedParameter& flat) const;
 
   // How many neighbouring ranks of the tensor group hold the same elements of the parameter.
   int copies_of(const Parameter& parameter) const;
   // Whether this is the copy that files and norms take, of all along the tensor and pipeline axes.
-  bool has_first_copy(const ShardedParameter& group, const Parameter& parameter) const;
+  bool has_first_copy(const ShardedParameter& flat, const Parameter& parameter) const;
 
-  // Device memory for rows of the group while they travel. Groups of like size take buffers of one
-  // size, so that each can reuse the others'.
-  Tensor passing_rows(const ShardedParameter& group, DType dtype, int64_t rows) const;
+  // Device memory for rows of the flat parameter while they travel. Flat parameters of like size
+  // take buffers of one size, so that each can reuse the others'.
+  Tensor passing_rows(const ShardedParameter& flat, DType dtype, int64_t rows) const;
 
-  // Appends the parameters' parts of a tensor laid out as the group's masters. There are none
-  // unless the group is trained.
-  void add_shards(const ShardedParameter& group, const Tensor& like_masters, ShardExtent extent,
-                  std::vector<ParameterShard>& pieces) const;
+  // Appends the parameters' parts of a tensor laid out as the flat parameter's masters. There are
+  // none unless the flat parameter is trained.
+  void add_shards(const ShardedParameter& flat, const Tensor& like_masters, ShardExtent extent,
+                  std::vector<ParameterShard>& shards) const;
 
-  // Collective: fills the weights of the frozen groups. Each rank reads its own row, through a
-  // small buffer, and no fp32 copy is made on the device.
+  // Collective: fills the weights of the frozen flat parameters. Each rank reads its own row,
+  // through a small buffer, and no fp32 copy is made on the device.
   void fill_frozen(const ReadElements& read);
 
   int64_t bytes(Place place) const;
@@ -101,14 +101,14 @@ class ShardedState {
   void wait_for_weights();
 
  private:
-  void allocate(ShardedParameter& group) const;
-  void read_own_row(const ShardedParameter& group, const ReadElements& read) const;
+  void allocate(ShardedParameter& flat) const;
+  void read_own_row(const ShardedParameter& flat, const ReadElements& read) const;
 
   Backend& backend_;
   Mesh& mesh_;
   ParallelOptions options_;
   DType precision_;
-  std::vector<ShardedParameter> groups_;
+  std::vector<ShardedParameter> flats_;
 };
 
 }  // namespace lockstep

@@ -8,13 +8,13 @@
 namespace lockstep {
 namespace {
 
-// By group: the first unit in these ranges that names it, or the chain's length.
+// By flat parameter: the first unit in these ranges that names it, or the chain's length.
 std::vector<size_t> first_users(std::span<const Unit> units, std::span<const UnitRange> ranges,
                                 size_t groups) {
   std::vector<size_t> users(groups, units.size());
   for (const UnitRange& range : ranges) {
     for (size_t unit = range.first; unit < range.end; ++unit) {
-      for (const size_t group : units[unit].flats) users[group] = std::min(users[group], unit);
+      for (const size_t flat : units[unit].flats) users[flat] = std::min(users[flat], unit);
     }
   }
   return users;
@@ -33,12 +33,12 @@ std::vector<StageOwnership> stage_ownership(std::span<const Unit> units,
   for (size_t unit = 0; unit < units.size(); ++unit) {
     const auto has_unit = [&](const UnitRange& run) { return unit >= run.first && unit < run.end; };
     if (std::ranges::any_of(chunks, has_unit)) continue;
-    for (const size_t group : units[unit].flats) {
-      if (first_here[group] == units.size()) {
-        ownerships[group] = StageOwnership::absent;
+    for (const size_t flat : units[unit].flats) {
+      if (first_here[flat] == units.size()) {
+        ownerships[flat] = StageOwnership::absent;
       } else {
-        ownerships[group] =
-            first_here[group] < unit ? StageOwnership::tied_first : StageOwnership::tied_second;
+        ownerships[flat] =
+            first_here[flat] < unit ? StageOwnership::tied_first : StageOwnership::tied_second;
       }
     }
   }
@@ -81,31 +81,32 @@ void ShardedUnits::hold(size_t unit) {
   gatherer_.acquire(units_[unit].flats);
 }
 
-Function ShardedUnits::sharded(size_t unit, int64_t round, Function function) {
-  return [this, unit, round, function = std::move(function)](Tape& tape, const Var& x) {
+Function ShardedUnits::sharded(size_t unit, int64_t micro_step, Function function) {
+  return [this, unit, micro_step, function = std::move(function)](Tape& tape, const Var& x) {
     const ProfileRange range(state_.backend().device(), units_[unit].name.c_str());
     auto inner =
         std::make_shared<Tape>(tape.context(), tape.recording() ? Keep::everything : Keep::nothing);
     gatherer_.acquire(units_[unit].flats);
     Tensor y = inner->forward(function, x.value);
     gatherer_.release();
-    return tape.nest(x, std::move(y), [this, unit, round, inner](Tensor dy) {
-      return backward(unit, round, *inner, std::move(dy));
+    return tape.nest(x, std::move(y), [this, unit, micro_step, inner](Tensor dy) {
+      return backward(unit, micro_step, *inner, std::move(dy));
     });
   };
 }
 
-Tensor ShardedUnits::backward(size_t unit, int64_t round, Tape& tape, Tensor output_gradient) {
+Tensor ShardedUnits::backward(size_t unit, int64_t micro_step, Tape& tape, Tensor output_gradient) {
   const auto& [name, groups, reads_weights] = units_[unit];
   const ProfileRange range(state_.backend().device(), name.c_str());
   if (reads_weights) gatherer_.acquire(groups);
-  for (const size_t group : groups) {
-    if (state_.groups()[group].is_trained()) reducer_.open(group, round);
+  for (const size_t flat : groups) {
+    if (state_.groups()[flat].is_trained()) reducer_.open(flat, micro_step);
   }
   Tensor input_gradient = tape.backward(std::move(output_gradient));
   if (reads_weights) gatherer_.release();
-  for (const size_t group : groups) {
-    if (state_.groups()[group].is_trained() && owners_[group] == unit) reducer_.close(group, round);
+  for (const size_t flat : groups) {
+    if (state_.groups()[flat].is_trained() && owners_[flat] == unit)
+      reducer_.close(flat, micro_step);
   }
   return input_gradient;
 }

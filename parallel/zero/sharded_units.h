@@ -17,7 +17,7 @@ struct UnitRange {
   size_t end = 0;
 };
 
-// By group: what a rank with these chunks of the chain has to do with it.
+// By flat parameter: what a rank with these chunks of the chain has to do with it.
 std::vector<StageOwnership> stage_ownership(std::span<const Unit> units,
                                             std::span<const UnitRange> chunks, size_t groups);
 
@@ -28,26 +28,30 @@ class ShardedUnits {
   ShardedUnits(std::vector<Unit> units, std::vector<UnitRange> chunks, ShardedState& state,
                bool reproducible);
 
+  ShardedState& state() const { return state_; }
+  const std::vector<UnitRange>& chunks() const { return chunks_; }
+
   // Every rank of the stage then carries out these actions, each on all units of its chunk.
   void expect(std::span<const Instruction> instructions);
   // Around a step with backward passes.
   void begin_gradient(int64_t micro_batches);
   void end_gradient();
-  GradientMetrics gradient_metrics() const { return meter_.figures(); }
+  GradientMetrics gradient_metrics() const { return meter_.metrics(); }
 
-  // A rank with no micro-batch in this round passes a function that does nothing.
-  Function sharded(size_t unit, int64_t round, Function function);
+  // A rank with no micro-batch in this micro-step passes a function that does nothing.
+  Function sharded(size_t unit, int64_t micro_step, Function function);
 
-  // Between steps: keeps a unit's weights lent out, until let_go().
+  // Between steps: keeps a unit's weights gathered, until let_go().
   void hold(size_t unit);
-  void let_go() { gatherer_.release(); }
+  void release() { gatherer_.release(); }
 
  private:
-  Tensor backward(size_t unit, int64_t round, Tape& tape, Tensor output_gradient);
+  Tensor backward(size_t unit, int64_t micro_step, Tape& tape, Tensor output_gradient);
 
   std::vector<Unit> units_;
   std::vector<UnitRange> chunks_;
-  std::vector<size_t> owners_;  // by group: its first user here, whose backward pass comes last
+  std::vector<size_t>
+      owners_;  // by flat parameter: its first user here, whose backward pass comes last
   ShardedState& state_;
   WeightGatherer gatherer_;
   GradientMeter meter_;

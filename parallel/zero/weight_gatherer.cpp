@@ -17,11 +17,11 @@ void WeightGatherer::acquire(const FlatIndices& groups) {
   start_gathering(groups);
   if (uses_.size() > 1) start_gathering(uses_[1]);
   for (const size_t index : groups) {
-    ShardedParameter& group = state_.groups()[index];
+    ShardedParameter& flat = state_.groups()[index];
     const auto gathered = gathered_.find(index);
     const bool resident = gathered == gathered_.end();
-    wait_for(resident ? group.arrival : gathered->second.arrival);
-    group.buffer.attach_values(resident ? group.weights : gathered->second.rows);
+    wait_for(resident ? flat.arrival : gathered->second.arrival);
+    flat.buffer.attach_values(resident ? flat.weights : gathered->second.rows);
   }
 }
 
@@ -39,12 +39,12 @@ void WeightGatherer::start_gathering(const FlatIndices& groups) {
   Backend& backend = state_.backend();
   Communicator& communicator = state_.communicator();
   for (const size_t index : groups) {
-    ShardedParameter& group = state_.groups()[index];
-    if (state_.is_usable(group.weights) || gathered_.contains(index)) continue;
-    wait_for(group.arrival);
-    const Tensor rows = state_.passing_rows(group, group.weights.dtype, communicator.size());
+    ShardedParameter& flat = state_.groups()[index];
+    if (state_.is_usable(flat.weights) || gathered_.contains(index)) continue;
+    wait_for(flat.arrival);
+    const Tensor rows = state_.passing_rows(flat, flat.weights.dtype, communicator.size());
     const EventPtr own_row_placed =
-        copy_beside_compute(backend.device(), group.weights, state_.own_row(rows), Stream::upload);
+        copy_beside_compute(backend.device(), flat.weights, state_.own_row(rows), Stream::upload);
     gathered_[index] = {rows, communicator.all_gather(rows, own_row_placed)};
   }
 }

@@ -8,8 +8,8 @@
 
 namespace lockstep {
 
-// Lends the model its weights, use by use. Sharded ones are gathered one use ahead and let go
-// right after.
+// Attaches the model's weights, use by use. Sharded ones (ZeRO-3, FSDP) are all-gathered one use
+// ahead, and resharded right after.
 class WeightGatherer {
  public:
   explicit WeightGatherer(ShardedState& state) : state_(state) {}

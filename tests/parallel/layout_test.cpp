@@ -19,10 +19,10 @@ using ::testing::HasSubstr;
 TEST(Schedule, IdlesForTheShareThatItsFormulaGives) {
   for (const int ranks : {1, 2, 3, 4, 7}) {
     for (int chunks = 1; chunks <= (ranks > 1 ? 3 : 1); ++chunks) {
-      for (int rounds = chunks == 1 ? 1 : ranks; rounds < 4 * ranks; ++rounds) {
-        EXPECT_NEAR(bubble_fraction({ranks, chunks}, rounds),
-                    (ranks - 1.0) / (chunks * rounds + ranks - 1), 1e-12)
-            << ranks << " ranks, " << chunks << " chunks, " << rounds << " rounds";
+      for (int micro_steps = chunks == 1 ? 1 : ranks; micro_steps < 4 * ranks; ++micro_steps) {
+        EXPECT_NEAR(bubble_fraction({ranks, chunks}, micro_steps),
+                    (ranks - 1.0) / (chunks * micro_steps + ranks - 1), 1e-12)
+            << ranks << " ranks, " << chunks << " chunks, " << micro_steps << " rounds";
       }
     }
   }
@@ -42,10 +42,10 @@ TEST(Schedule, KeepsNoMoreRoundsAliveThanThereAreStagesLeft) {
 
 // Plays a step as NCCL would at its strictest: a rank gets past an exchange only when each of its
 // messages has met the other end, in the exchange at which that rank stands.
-bool runs_to_the_end(PipelineShape shape, int64_t rounds, bool with_backward) {
+bool runs_to_the_end(PipelineShape shape, int64_t micro_steps, bool with_backward) {
   std::vector<std::deque<Instruction>> left;
   for (int rank = 0; rank < shape.ranks; ++rank) {
-    const std::vector<Instruction> all = schedule_step(shape, rank, rounds, with_backward);
+    const std::vector<Instruction> all = schedule_step(shape, rank, micro_steps, with_backward);
     left.emplace_back(all.begin(), all.end());
   }
   for (bool moved = true; std::exchange(moved, false);) {
@@ -56,7 +56,7 @@ bool runs_to_the_end(PipelineShape shape, int64_t rounds, bool with_backward) {
                  const int stage =
                      sent.chunk * shape.ranks + rank + (sent.kind == Action::forward ? 1 : -1);
                  std::deque<Instruction>& peer = left[stage % shape.ranks];
-                 const Action taken{sent.kind, sent.round, stage / shape.ranks};
+                 const Action taken{sent.kind, sent.micro_step, stage / shape.ranks};
                  return !peer.empty() && std::erase(peer.front().receives, taken) == 1;
                }) > 0;
       if (!now.sends.empty() || !now.receives.empty()) continue;
@@ -70,10 +70,10 @@ bool runs_to_the_end(PipelineShape shape, int64_t rounds, bool with_backward) {
 TEST(Schedule, NeverDeadlocksEvenIfEverySendWaitsForItsReceive) {
   for (const int ranks : {2, 3, 5}) {
     for (const int chunks : {1, 2, 3}) {
-      for (int rounds = 0; rounds < 3 * ranks; ++rounds) {
-        EXPECT_TRUE(runs_to_the_end({ranks, chunks}, rounds, true) &&
-                    runs_to_the_end({ranks, chunks}, rounds, false))
-            << ranks << " ranks, " << chunks << " chunks, " << rounds << " rounds";
+      for (int micro_steps = 0; micro_steps < 3 * ranks; ++micro_steps) {
+        EXPECT_TRUE(runs_to_the_end({ranks, chunks}, micro_steps, true) &&
+                    runs_to_the_end({ranks, chunks}, micro_steps, false))
+            << ranks << " ranks, " << chunks << " chunks, " << micro_steps << " rounds";
       }
     }
   }

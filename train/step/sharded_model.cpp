@@ -1,7 +1,6 @@
 #include "train/step/sharded_model.h"
 
 #include <algorithm>
-#include <map>
 #include <optional>
 #include <utility>
 
@@ -9,7 +8,7 @@
 #include "core/exact_sum.h"
 #include "core/integers.h"
 #include "model/parameters.h"
-#include "parallel/pipeline/p2p_communicator.h"
+#include "parallel/pipeline/executor.h"
 #include "train/setup/layout.h"
 
 namespace lockstep {
@@ -18,7 +17,7 @@ namespace {
 // Keeps the number of different shapes small.
 constexpr int64_t kPaddedTokenMultiple = 64;
 
-Var sit_out(Tape& /*tape*/, const Var& x) { return x; }
+Var identity(Tape& /*tape*/, const Var& x) { return x; }
 
 std::vector<FlatParameter> groups_for(const ModelOptions& model, const Mesh& mesh,
                                       ShardedModel::Use use) {
@@ -26,13 +25,6 @@ std::vector<FlatParameter> groups_for(const ModelOptions& model, const Mesh& mes
   for (FlatParameter& group : groups) group.frozen |= use == ShardedModel::Use::frozen;
   return groups;
 }
-
-// One micro-batch, from its first action on this rank to its last.
-struct Round {
-  TapeContext context;
-  const DecoderInputs* inputs = nullptr;  // none if this rank sits the round out
-  std::map<int, Tape> tapes;              // by chunk
-};
 
 }  // namespace
 
@@ -55,43 +47,12 @@ class ShardedModel::Parts {
         units(chain, chunks, state, config.train.reproducible) {}
 
   // `unit_bins`, if any, takes the squares of each unit's output.
-  void run(const MicroBatchIterator& feed, bool with_backward, const View& unit_bins = {}) {
-    const int64_t ranks = mesh.data_size();
-    const std::vector<Instruction> instructions =
-        schedule_step(pipeline_shape(config.parallel), mesh.pipeline().rank(),
-                      ceil_div(feed.micro_batches, ranks), with_backward);
-    units.expect(instructions);
-    const int64_t own_rounds = ceil_div(feed.micro_batches - mesh.data_rank(), ranks);
-    P2PCommunicator mail(mesh.pipeline(), backend.device(), own_rounds);
-
-    std::map<int64_t, Round> rounds;
-    const auto round_at = [&](int64_t number) -> Round& {
-      if (const auto found = rounds.find(number); found != rounds.end()) return found->second;
-      const DecoderInputs* inputs = number < own_rounds ? &feed.begin(number) : nullptr;
-      return rounds.emplace(number, Round{context_for(inputs), inputs}).first->second;
-    };
-    for (const Instruction& instruction : instructions) {
-      mail.post(instruction, [&](int64_t number) { return room_between_units(round_at(number)); });
-      if (!instruction.action) continue;
-      const Action& action = *instruction.action;
-      Round& round = round_at(action.round);
-      Tensor input = mail.take(action);
-      const bool forward = action.kind == Action::forward;
-      const ProfileRange range(backend.device(), forward ? "forward" : "backward",
-                               forward ? Phase::forward : Phase::backward);
-      Tape& tape = round.tapes
-                       .try_emplace(action.chunk, round.context,
-                                    with_backward ? Keep::everything : Keep::nothing)
-                       .first->second;
-      mail.put(action, forward ? tape.forward(stage(action, round, unit_bins), std::move(input))
-                               : tape.backward(std::move(input)));
-      const bool last =
-          with_backward ? !forward && action.chunk == 0 : action.chunk + 1 == std::ssize(chunks);
-      if (!last) continue;
-      rounds.erase(action.round);
-      if (action.round < own_rounds && feed.end) feed.end(action.round);
-    }
-    mail.finish();
+  void run(const MicroBatchIterator& batches, bool with_backward, const View& unit_bins = {}) {
+    run_pipeline_schedule(units, pipeline_shape(config.parallel), batches.micro_batches,
+                          with_backward, [&](int64_t micro_step, bool has_micro_batch) {
+                            return has_micro_batch ? with_inputs(batches, micro_step, unit_bins)
+                                                   : without_inputs();
+                          });
   }
 
   const Config& config;
@@ -107,32 +68,36 @@ class ShardedModel::Parts {
   ShardedUnits units;
 
  private:
-  TapeContext context_for(const DecoderInputs* inputs) {
-    TapeContext context{backend, capacity, [this] { mesh.progress(); }};
-    if (const int64_t slices = mesh.tensor().size(); slices > 1 && inputs != nullptr) {
-      context.slice_tokens = inputs->ids.size() / slices;
-      context.slice_capacity = capacity / slices;
+  MicroStep without_inputs() {
+    return {.context = {backend, capacity, [this] { mesh.progress(); }},
+            .function = [](size_t /*unit*/) { return Function(identity); }};
+  }
+
+  MicroStep with_inputs(const MicroBatchIterator& batches, int64_t micro_step,
+                        const View& unit_bins) {
+    const DecoderInputs& inputs = batches.begin(micro_step);
+    const int64_t slices = mesh.tensor().size();
+    MicroStep step = without_inputs();
+    step.activation_rows = inputs.ids.size() / slices;
+    step.activation_cols = width;
+    if (slices > 1) {
+      step.context.slice_tokens = step.activation_rows;
+      step.context.slice_capacity = capacity / slices;
     }
-    return context;
+    step.function = [this, &inputs, unit_bins](size_t unit) {
+      Function function = with_recompute(unit, decoder.function(unit, inputs));
+      if (!unit_bins) return function;
+      return measured(std::move(function), unit_bins.row_range(narrow<int64_t>(unit), 1));
+    };
+    if (batches.end) step.end = std::bind_front(batches.end, micro_step);
+    return step;
   }
 
-  Tensor room_between_units(const Round& round) const {
-    const int64_t tokens = round.inputs->ids.size() / mesh.tensor().size();
-    return Tape(round.context, Keep::nothing).per_token(state.precision(), tokens, width);
-  }
-
-  Function stage(const Action& action, const Round& round, const View& unit_bins) {
-    return [this, action, &round, &unit_bins](Tape& tape, Var x) {
-      for (size_t unit = chunks[action.chunk].first; unit < chunks[action.chunk].end; ++unit) {
-        Function function = round.inputs != nullptr
-                                ? with_recompute(unit, decoder.function(unit, *round.inputs))
-                                : sit_out;
-        x = units.sharded(unit, action.round, std::move(function))(tape, x);
-        if (unit_bins && x.value) {
-          add_squares(x.value, unit_bins.row_range(narrow<int64_t>(unit), 1));
-        }
-      }
-      return x;
+  Function measured(Function function, const View& bins) {
+    return [this, function = std::move(function), bins](Tape& tape, const Var& x) {
+      Var y = function(tape, x);
+      if (y.value) add_squares(y.value, bins);
+      return y;
     };
   }
 
@@ -180,19 +145,19 @@ bool ShardedModel::reports_losses() const {
   return holds_head() && parts_->mesh.tensor().rank() == 0;
 }
 
-void ShardedModel::forward_backward(const MicroBatchIterator& feed) {
-  parts_->units.begin_gradient(feed.micro_batches);
-  parts_->run(feed, true);
+void ShardedModel::forward_backward(const MicroBatchIterator& batches) {
+  parts_->units.begin_gradient(batches.micro_batches);
+  parts_->run(batches, true);
   const ProfileRange range(parts_->backend.device(), "gradient sums", Phase::backward);
   parts_->units.end_gradient();
 }
 
-void ShardedModel::evaluate(const MicroBatchIterator& feed) { parts_->run(feed, false); }
+void ShardedModel::evaluate(const MicroBatchIterator& batches) { parts_->run(batches, false); }
 
-std::vector<double> ShardedModel::output_squares(const MicroBatchIterator& feed) {
+std::vector<double> ShardedModel::output_squares(const MicroBatchIterator& batches) {
   const Tensor bins =
       parts_->backend.allocator().zeros(DType::int64, std::ssize(units()), kExactSumBins);
-  parts_->run(feed, false, bins);
+  parts_->run(batches, false, bins);
   const Tensor totals = sum_over_ranks(bins);
   std::vector<double> squares(totals.rows);
   for (int64_t unit = 0; unit < totals.rows; ++unit) {
@@ -206,7 +171,7 @@ void ShardedModel::hold_head() {
 }
 
 void ShardedModel::release_head() {
-  if (holds_head()) parts_->units.let_go();
+  if (holds_head()) parts_->units.release();
 }
 
 Tensor ShardedModel::sum_over_ranks(const Tensor& values) {

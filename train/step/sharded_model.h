@@ -15,15 +15,15 @@
 
 namespace lockstep {
 
-// A batch, as a model takes it. Round r is this rank's r-th micro-batch. Ranks with the same data
-// rank feed the same ones. Under a pipeline several rounds are under way at once.
+// A step's micro-batches, as a model takes them. This rank runs one in each micro-step, as do all
+// ranks with its data rank. Under a pipeline several micro-steps are in flight at once.
 struct MicroBatchIterator {
   int64_t micro_batches = 0;  // of the whole step, on all ranks
-  // Called once for each round, in order, before its first op. The inputs must stay where they are
-  // until `end`, and have ShardedModel::padded_tokens() tokens.
-  std::function<const DecoderInputs&(int64_t round)> begin;
-  // Called once the round's last op on this rank, backward or forward, is on the stream.
-  std::function<void(int64_t round)> end;
+  // Called once for each micro-step, in order, before its first op. The inputs must stay where they
+  // are until `end`, and have ShardedModel::padded_tokens() tokens.
+  std::function<const DecoderInputs&(int64_t micro_step)> begin;
+  // Called once the micro-step's last op on this rank, backward or forward, is on the stream.
+  std::function<void(int64_t micro_step)> end;
 };
 
 // A model spread over the mesh: its state, and the decoder wrapped in sharding, recompute and the
@@ -56,11 +56,11 @@ class ShardedModel {
 
   // These two only give the device work; the host does not wait.
   // Leaves the sum of the micro-batches' gradients in the state.
-  void forward_backward(const MicroBatchIterator& feed);
-  void evaluate(const MicroBatchIterator& feed);
+  void forward_backward(const MicroBatchIterator& batches);
+  void evaluate(const MicroBatchIterator& batches);
   // Evaluates, and waits. By unit: the sum of the squares of its output, NaN if one is not finite.
   // The head has no output, and gets 0.
-  std::vector<double> output_squares(const MicroBatchIterator& feed);
+  std::vector<double> output_squares(const MicroBatchIterator& batches);
 
   // A frozen model's head stays readable from here to release_head(), so that another model's step
   // can use the Weight that this model's last run handed to its head function. It must not run

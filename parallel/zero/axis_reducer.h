@@ -7,21 +7,21 @@
 namespace lockstep {
 
 // Carries gradients along one data-parallel axis, by the route that sends least between nodes.
-class GradientWire {
+class AxisReducer {
  public:
   // `ordered` keeps every sum in rank order.
-  GradientWire(ShardedState& state, Axis axis, bool ordered);
+  AxisReducer(ShardedState& state, Axis axis, bool ordered);
 
-  ReductionPtr reduce(const ShardedParameter& group, Terms terms) const;
+  ReductionPtr reduce(const ShardedParameter& flat, Terms terms) const;
   // No reduction has more. Groups whose ranks go on to talk along the other data-parallel axis get
   // the same number, however each lies in nodes.
-  int legs() const { return legs_; }
+  int hops() const { return hops_; }
 
   // An all-gather, after which all ranks have the same bits in every row, their own included.
-  TransferPtr share(const ShardedParameter& group, const Tensor& rows) const;
+  TransferPtr share(const ShardedParameter& flat, const Tensor& rows) const;
 
  private:
-  GradientFormat format_of(const ShardedParameter& group) const;
+  GradientFormat format_of(const ShardedParameter& flat) const;
   bool uses_library() const;
 
   ShardedState& state_;
@@ -30,7 +30,7 @@ class GradientWire {
   NodeSpans nodes_;
   bool ordered_;
   bool chains_;
-  int legs_ = 1;
+  int hops_ = 1;
 };
 
 // In place and unpacked: the sum over the given ranks, with the same bits on each.

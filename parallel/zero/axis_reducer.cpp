@@ -1,4 +1,4 @@
-#include "parallel/zero/gradient_wire.h"
+#include "parallel/zero/axis_reducer.h"
 
 #include <algorithm>
 #include <utility>
@@ -32,7 +32,7 @@ class UnpackingTransfer final : public Transfer {
 
 }  // namespace
 
-GradientWire::GradientWire(ShardedState& state, Axis axis, bool ordered)
+AxisReducer::AxisReducer(ShardedState& state, Axis axis, bool ordered)
     : state_(state),
       reducers_(axis == Axis::shard ? state.mesh().shard_reducers() : state.mesh().replica()),
       gatherers_(axis == Axis::shard ? state.mesh().shard() : state.mesh().replica()),
@@ -40,24 +40,24 @@ GradientWire::GradientWire(ShardedState& state, Axis axis, bool ordered)
       ordered_(ordered),
       chains_(ordered && state.options().chains_ordered_sums && nodes_.has_two_levels()) {
   if (chains_) {
-    legs_ = nodes_.count() + 1;
+    hops_ = nodes_.count() + 1;
   } else if (!ordered && !uses_library() && reducers_.size() > 1 &&
              state.mesh().layout().has_several_nodes()) {
-    legs_ = 2;
+    hops_ = 2;
   }
 }
 
-GradientFormat GradientWire::format_of(const ShardedParameter& group) const {
-  return {state_.backend(), group, state_.options().gradient_compression};
+GradientFormat AxisReducer::format_of(const ShardedParameter& flat) const {
+  return {state_.backend(), flat, state_.options().gradient_compression};
 }
 
-bool GradientWire::uses_library() const {
+bool AxisReducer::uses_library() const {
   return !ordered_ && state_.options().gradient_compression == Compression::none &&
          reducers_.prefers_reduce_scatter();
 }
 
-ReductionPtr GradientWire::reduce(const ShardedParameter& group, Terms terms) const {
-  const GradientFormat format = format_of(group);
+ReductionPtr AxisReducer::reduce(const ShardedParameter& flat, Terms terms) const {
+  const GradientFormat format = format_of(flat);
   if (terms.senders > 0) {
     if (uses_library()) return reduce_by_library(reducers_, format, std::move(terms));
     if (chains_ && chain_crosses_less(nodes_, terms)) {
@@ -70,8 +70,8 @@ ReductionPtr GradientWire::reduce(const ShardedParameter& group, Terms terms) co
   return reduce_directly(reducers_, format, std::move(terms));
 }
 
-TransferPtr GradientWire::share(const ShardedParameter& group, const Tensor& rows) const {
-  const GradientFormat format = format_of(group);
+TransferPtr AxisReducer::share(const ShardedParameter& flat, const Tensor& rows) const {
+  const GradientFormat format = format_of(flat);
   Device& device = format.device();
   if (!format.packs()) return gatherers_.all_gather(rows, device.record(Stream::compute));
   const Tensor packed = format.room(rows.rows, rows.cols);
