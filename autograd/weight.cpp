@@ -1,21 +1,42 @@
 #include "autograd/weight.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "core/error.h"
 
 namespace lockstep {
 
-void WeightBuffer::attach_gradients(Tensor gradients, Write write) {
+void WeightBuffer::attach_gradients(Tensor gradients, Write write, int terms) {
+  terms_ = terms;
   gradients_ = std::move(gradients);
   first_write_ = write;
   written_.clear();
 }
 
+std::vector<View> WeightBuffer::claim_idle_gradients(int64_t count) {
+  std::vector<View> idle;
+  for (int term = 0; term < terms_; ++term) {
+    int64_t next = term * (gradients_.size() / terms_);
+    for (const int64_t end = next + count; next < end;) {
+      const auto following = written_.lower_bound(next);
+      const int64_t gap =
+          (following == written_.end() ? end : std::min(following->first, end)) - next;
+      if (gap > 0) {
+        written_.emplace(next, gap);
+        if (first_write_ == Write::overwrite) idle.push_back(gradients_.flat_range(next, gap));
+      }
+      next += written_.at(next);
+    }
+  }
+  return idle;
+}
+
 Tensor WeightBuffer::detach_gradients(int64_t expected) {
   int64_t written = 0;
   for (const auto& [offset, count] : written_) written += count;
-  require(written == expected, "{} of a group's {} weights got a gradient", written, expected);
+  require(written == expected * terms_, "{} of a flat parameter's {} weights got a gradient",
+          written, expected * terms_);
   return std::exchange(gradients_, {});
 }
 
@@ -29,10 +50,14 @@ View Weight::value() const {
   return within(buffer_->values_);
 }
 
-GradientTarget Weight::gradient() const {
-  require(buffer_ != nullptr && buffer_->has_gradients(), "a weight has no room for its gradient");
-  const bool first = buffer_->written_.emplace(offset_, rows_ * cols_).second;
-  return {within(buffer_->gradients_), first ? buffer_->first_write_ : Write::accumulate};
+GradientTarget Weight::gradient(int term) const {
+  require(buffer_ != nullptr && buffer_->has_gradients() && term < buffer_->terms_,
+          "a weight has no room for its gradient");
+  const int64_t size = buffer_->gradients_.size() / buffer_->terms_;
+  const int64_t count = rows_ * cols_;
+  const bool first = count == 0 || buffer_->written_.emplace(term * size + offset_, count).second;
+  return {within(buffer_->gradients_.flat_range(term * size, size)),
+          first ? buffer_->first_write_ : Write::accumulate};
 }
 
 }  // namespace lockstep

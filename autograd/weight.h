@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <utility>
+#include <vector>
 
 #include "core/tensor.h"
 #include "kernels/kernels.h"
@@ -18,7 +19,7 @@ struct GradientTarget {
   Write write = Write::overwrite;
 };
 
-// A group's flat weights and gradients, for as long as whoever shards them lends them out.
+// A flat parameter's weights and gradients, for as long as whoever shards them has them attached.
 class WeightBuffer {
  public:
   // Ops then make no gradient for its weights.
@@ -28,10 +29,13 @@ class WeightBuffer {
   void detach_values() { values_ = {}; }
 
   // fp32. With Write::overwrite each weight's first gradient replaces what was there, which saves
-  // clearing the buffer.
-  void attach_gradients(Tensor gradients, Write write);
+  // clearing the buffer. It holds `terms` gradients of the same size, which are summed later.
+  void attach_gradients(Tensor gradients, Write write, int terms = 1);
   bool has_gradients() const { return static_cast<bool>(gradients_); }
-  // Throws unless ops have given gradients to `expected` elements.
+  // For weights that may be idle: the parts of each term's first `count` elements that no op has
+  // written and that the caller must set to zero. They then count as written.
+  std::vector<View> claim_idle_gradients(int64_t count);
+  // Throws unless `expected` elements of each term have been written.
   Tensor detach_gradients(int64_t expected);
 
  private:
@@ -40,11 +44,12 @@ class WeightBuffer {
   bool frozen_ = false;
   Tensor values_;
   Tensor gradients_;
+  int terms_ = 1;
   Write first_write_ = Write::overwrite;
   std::map<int64_t, int64_t> written_;  // offset to count
 };
 
-// A handle to a matrix in a WeightBuffer. Tapes save handles, so that a reclaimed buffer is free.
+// A handle to a matrix in a WeightBuffer. Tapes save handles, so that a detached buffer is free.
 // A default Weight stands for "none", and its value is no view.
 class Weight {
  public:
@@ -61,7 +66,7 @@ class Weight {
 
   View value() const;
   // The caller must write to it as told.
-  GradientTarget gradient() const;
+  GradientTarget gradient(int term = 0) const;
   // No view if the weight is frozen.
   GradientTarget gradient_if_trained() const { return frozen() ? GradientTarget{} : gradient(); }
 

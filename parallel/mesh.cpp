@@ -11,91 +11,37 @@
 namespace lockstep {
 namespace {
 
-// Times the wait for a transfer: communication that no compute hides.
-class TimedTransfer final : public Transfer {
- public:
-  TimedTransfer(Device& device, TransferPtr inner) : device_(device), inner_(std::move(inner)) {}
-  void finish() override {
-    const ProfileRange range(device_, "communication", Phase::communication);
-    inner_->finish();
-  }
-
- private:
-  Device& device_;
-  TransferPtr inner_;
-};
-
-// Counts the bytes that go through a communicator, and times the waits for them.
-class MeteredCommunicator final : public Communicator {
- public:
-  MeteredCommunicator(Communicator& inner, std::vector<bool> is_remote, Device& device,
-                      Traffic& sent)
-      : inner_(inner), is_remote_(std::move(is_remote)), device_(device), sent_(sent) {}
-
-  int rank() const override { return inner_.rank(); }
-  int size() const override { return inner_.size(); }
-
-  TransferPtr all_gather(const Tensor& rows, const EventPtr& ready) override {
-    count_collective(rows.bytes() / size());
-    return timed(inner_.all_gather(rows, ready));
-  }
-  TransferPtr all_to_all(const Tensor& outgoing, const Tensor& incoming, int senders,
-                         const EventPtr& ready) override {
-    if (rank() < senders) count_for_each_peer(outgoing.bytes() / size());
-    return timed(inner_.all_to_all(outgoing, incoming, senders, ready));
-  }
-  TransferPtr reduce_scatter(const Tensor& rows, const EventPtr& ready) override {
-    TransferPtr transfer = inner_.reduce_scatter(rows, ready);
-    if (transfer) count_collective(rows.bytes() / size());
-    return timed(std::move(transfer));
-  }
-  bool prefers_reduce_scatter() const override { return inner_.prefers_reduce_scatter(); }
-  bool uses_rings() const override { return inner_.uses_rings(); }
-  // As a reduce-scatter and an all-gather.
-  TransferPtr all_reduce(const Tensor& values, const EventPtr& ready) override {
-    count_collective(2 * values.bytes() / size());
-    return timed(inner_.all_reduce(values, ready));
-  }
-  TransferPtr exchange(const std::vector<P2POp>& sends, const std::vector<P2POp>& receives,
-                       const EventPtr& ready) override {
-    for (const P2POp& op : sends) count(op.peer, op.values.bytes());
-    return timed(inner_.exchange(sends, receives, ready));
-  }
-  void progress() override { inner_.progress(); }
-  void block_host(const EventPtr& event) override { inner_.block_host(event); }
-
- private:
-  void count(int peer, int64_t bytes) {
-    sent_.bytes += bytes;
-    if (is_remote_[peer]) sent_.between_nodes += bytes;
-  }
-  void count_for_each_peer(int64_t bytes) {
-    for (int peer = 0; peer < size(); ++peer) {
-      if (peer != rank()) count(peer, bytes);
-    }
-  }
-  void count_collective(int64_t row_bytes) {
-    if (!uses_rings()) {
-      count_for_each_peer(row_bytes);
-      return;
-    }
-    const int64_t bytes = row_bytes * (size() - 1);
-    const int64_t near = std::ranges::count(is_remote_, false);
-    sent_.bytes += bytes;
-    if (near < size()) sent_.between_nodes += bytes / near;
-  }
-  TransferPtr timed(TransferPtr transfer) const {
-    if (!transfer || size() == 1) return transfer;
-    return std::make_unique<TimedTransfer>(device_, std::move(transfer));
-  }
-
-  Communicator& inner_;
-  std::vector<bool> is_remote_;  // by peer
-  Device& device_;
-  Traffic& sent_;
-};
+// Activations, weights and gradients each have a stream, so that none queues behind another.
+Stream stream_of(Axis axis) {
+  if (axis == Axis::tensor || axis == Axis::expert) return Stream::tensor;
+  if (axis == Axis::shard || axis == Axis::expert_shard) return Stream::gather;
+  return axis == Axis::pipeline ? Stream::pipeline : Stream::reduction;
+}
 
 }  // namespace
+
+int MeshLayout::size(Axis axis) const {
+  // Experts are sharded over those ranks of a shard group that have the same ones.
+  const int expert_shard = shard / std::gcd(shard, expert);
+  const std::array<int, kAxisCount> sizes = {
+      tensor, shard, replica, pipeline, expert, expert_shard, data() / (expert * expert_shard),
+      ranks()};
+  return sizes[static_cast<size_t>(axis)];
+}
+
+// How many places apart neighbours along the axis are.
+int MeshLayout::stride(Axis axis) const {
+  const int first = static_cast<int>(axis < Axis::expert ? Axis::tensor : Axis::expert);
+  int result = axis < Axis::expert ? 1 : tensor;
+  for (int inner = first; inner < static_cast<int>(axis); ++inner)
+    result *= size(static_cast<Axis>(inner));
+  return result;
+}
+
+DataAxes MeshLayout::axes_of(const FlatParameter& flat) const {
+  if (!flat.expert || expert == 1) return {};
+  return {Axis::expert_shard, Axis::expert_replica, expert};
+}
 
 // Node by node, however the launcher dealt the ranks out, so that neighbours share a node.
 std::vector<int> MeshLayout::ranks_by_place() const {
@@ -115,15 +61,12 @@ std::vector<int> MeshLayout::ranks_along(Axis axis, int rank) const {
     std::ranges::sort(order);
     return order;
   }
-  const std::array sizes = {tensor, shard, replica, pipeline};
-  const auto index = static_cast<int>(axis);
-  const int stride = std::accumulate(sizes.begin(), sizes.begin() + index, 1, std::multiplies());
+  const int step = stride(axis);
+  std::vector<int> members(size(axis));
   const auto place = static_cast<int>(std::ranges::find(order, rank) - order.begin());
-  const int first = place - place / stride % sizes[index] * stride;
-  std::vector<int> members(sizes[index]);
-  for (int member = 0; member < sizes[index]; ++member) {
-    members[member] = order[first + member * stride];
-  }
+  const int first = place - place / step % size(axis) * step;
+  for (int member = 0; member < size(axis); ++member)
+    members[member] = order[first + member * step];
   return members;
 }
 
@@ -159,13 +102,19 @@ Mesh::Mesh(MeshLayout layout, int rank, Device& device, const Connect& connect)
     }
     std::vector<bool> is_remote;
     for (const int node : nodes_along(axis)) is_remote.push_back(node != layout_.node_of(rank));
-    return std::make_unique<MeteredCommunicator>(*connection, std::move(is_remote), device,
-                                                 sent_[static_cast<size_t>(axis)]);
+    return make_metered_communicator(*connection, std::move(is_remote), device,
+                                     sent_[static_cast<size_t>(axis)]);
   };
-  axes_ = {metered(Axis::tensor, Stream::tensor), metered(Axis::shard, Stream::gather),
-           metered(Axis::replica, Stream::reduction), metered(Axis::pipeline, Stream::pipeline),
-           metered(Axis::all, Stream::reduction)};
-  shard_reducers_ = metered(Axis::shard, Stream::reduction);
+  for (size_t index = 0; index < kAxisCount; ++index) {
+    const auto axis = static_cast<Axis>(index);
+    axes_[index] = metered(axis, stream_of(axis));
+    if (stream_of(axis) == Stream::gather) reducers_[index] = metered(axis, Stream::reduction);
+  }
+}
+
+Communicator& Mesh::reducers(Axis axis) const {
+  const auto& own = reducers_[static_cast<size_t>(axis)];
+  return own ? *own : along(axis);
 }
 
 std::vector<int> Mesh::nodes_along(Axis axis) const {

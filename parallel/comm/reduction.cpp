@@ -55,6 +55,48 @@ class OneHopReduction final : public Reduction {
   TransferPtr transfer_;
 };
 
+class TermByTermReduction final : public Reduction {
+ public:
+  TermByTermReduction(Communicator& peers, const GradientFormat& format, Terms terms)
+      : format_(format), terms_(std::move(terms)) {
+    const int64_t ranks = peers.size();
+    const int64_t each = terms_.per_sender;
+    Tensor incoming;
+    if (ranks > 1) incoming = format.plain_room((ranks - 1) * each, terms_.sum.size());
+    Hop hop;
+    for (int term = 0; term < terms_.count; ++term) {
+      const int sender = term / terms_.per_sender;
+      if (sender != peers.rank()) {
+        rows_.push_back(incoming.row_range(std::ssize(hop.receives), 1));
+        hop.receives.push_back({sender, rows_.back()});
+        continue;
+      }
+      for (int owner = 0; owner < ranks; ++owner) {
+        const Tensor row = terms_.outgoing.row_range(term % each * ranks + owner, 1);
+        if (owner == sender) {
+          rows_.push_back(row);
+        } else {
+          hop.sends.push_back({owner, row});
+        }
+      }
+    }
+    transfer_ = hop.start(peers, format.device());
+  }
+
+  bool advance() override {
+    wait_for(terms_.sum_arrival);
+    wait_for(transfer_);
+    for (const Tensor& row : rows_) format_.add(row, terms_.sum, terms_.write);
+    return true;
+  }
+
+ private:
+  GradientFormat format_;
+  Terms terms_;
+  std::vector<Tensor> rows_;  // this rank's row of each term, in order
+  TransferPtr transfer_;
+};
+
 // What both routes through agents begin with: a node's senders hand each row to its agent.
 class NodeReduction : public Reduction {
  protected:
@@ -262,6 +304,10 @@ ReductionPtr reduce_directly(Communicator& peers, const GradientFormat& format, 
   }
   return std::make_unique<OneHopReduction>(peers.rank(), format, std::move(terms),
                                            std::move(incoming), std::move(transfer));
+}
+
+ReductionPtr reduce_term_by_term(Communicator& peers, const GradientFormat& format, Terms terms) {
+  return std::make_unique<TermByTermReduction>(peers, format, std::move(terms));
 }
 
 ReductionPtr reduce_node_first(Communicator& peers, const NodeSpans& nodes,

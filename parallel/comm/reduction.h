@@ -17,6 +17,10 @@ struct Terms {
   Tensor sum;       // one row, which may be this rank's own row of `outgoing`
   Write write = Write::overwrite;  // accumulate only for a sum that is no such row
   TransferPtr sum_arrival;         // if the sum so far is still on its way to the device
+  // If each sender has several terms, one after another in `outgoing`: how many to add, of all the
+  // senders' in order, and how many a sender has.
+  int count = 0;
+  int per_sender = 1;
 };
 
 // A reduction travels in hops. Its first begins when it is made, and each hop runs beside the
@@ -35,6 +39,9 @@ ReductionPtr reduce_by_library(Communicator& peers, const GradientFormat& format
 
 // One hop: every row goes straight to its owner, which adds the terms in rank order.
 ReductionPtr reduce_directly(Communicator& peers, const GradientFormat& format, Terms terms);
+
+// The same for senders of several terms, which all travel, unpacked, and are added in order.
+ReductionPtr reduce_term_by_term(Communicator& peers, const GradientFormat& format, Terms terms);
 
 // Two hops: each node adds up its own terms, and sends each owner only that sum.
 ReductionPtr reduce_node_first(Communicator& peers, const NodeSpans& nodes,

@@ -34,8 +34,8 @@ class UnpackingTransfer final : public Transfer {
 
 AxisReducer::AxisReducer(ShardedState& state, Axis axis, bool ordered)
     : state_(state),
-      reducers_(axis == Axis::shard ? state.mesh().shard_reducers() : state.mesh().replica()),
-      gatherers_(axis == Axis::shard ? state.mesh().shard() : state.mesh().replica()),
+      reducers_(state.mesh().reducers(axis)),
+      gatherers_(state.mesh().along(axis)),
       nodes_(state.mesh().nodes_along(axis)),
       ordered_(ordered),
       chains_(ordered && state.options().chains_ordered_sums && nodes_.has_two_levels()) {
@@ -58,6 +58,7 @@ bool AxisReducer::uses_library() const {
 
 ReductionPtr AxisReducer::reduce(const ShardedParameter& flat, Terms terms) const {
   const GradientFormat format = format_of(flat);
+  if (terms.count > 0) return reduce_term_by_term(reducers_, format, std::move(terms));
   if (terms.senders > 0) {
     if (uses_library()) return reduce_by_library(reducers_, format, std::move(terms));
     if (chains_ && chain_crosses_less(nodes_, terms)) {

@@ -6,7 +6,7 @@
 
 namespace lockstep {
 
-// Carries gradients along one data-parallel axis, by the route that sends least between nodes.
+// Sums gradients along one data-parallel axis, by the route that sends least between nodes.
 class AxisReducer {
  public:
   // `ordered` keeps every sum in rank order.

@@ -40,11 +40,21 @@ void GradientMeter::add_contribution(const View& rows, int64_t micro_step) {
 
 void GradientMeter::add_sum(size_t index, const View& row) {
   const Mesh& mesh = state_.mesh();
-  if (mesh.replica().rank() != 0) return;
-  const ProfileRange range(state_.backend().device(), "measure");
   const ShardedParameter& flat = state_.groups()[index];
-  const int64_t row_first = mesh.shard().rank() * flat.shard_size;
+  if (flat.replicas->rank() != 0) return;
+  const ProfileRange range(state_.backend().device(), "measure");
+  const int64_t row_first = flat.shards->rank() * flat.shard_size;
+  // `origin` is the element whose index in the hash is 0.
+  const auto hash = [&](std::string_view name, int64_t origin, int64_t first, int64_t end) {
+    first = std::max(first, row_first);
+    end = std::min(end, row_first + row.size());
+    if (!hashes_ || first >= end) return;
+    state_.backend().kernels().hash_values(row.flat_range(first - row_first, end - first),
+                                           named_key(mesh.tensor().rank(), name), first - origin,
+                                           bins_.row_range(hash_row(), 1).flat_range(0, 1));
+  };
   const auto measure = [&](int64_t first, int64_t end) {
+    if (!flat.layout.expert) hash(flat.layout.name, 0, first, end);
     first = std::max<int64_t>(first - row_first, 0);
     // The padding is zeros, and fills the last block.
     const bool to_padding = end == flat.layout.size();
@@ -52,18 +62,19 @@ void GradientMeter::add_sum(size_t index, const View& row) {
     if (first >= end) return;
     add_squares(row, first, to_padding ? round_up(end, kNormBlock) : end,
                 bins_.row_range(narrow<int64_t>(units_[index]), 1));
-    if (!hashes_) return;
-    state_.backend().kernels().hash_values(
-        row.flat_range(first, end - first), named_key(mesh.tensor().rank(), flat.layout.name),
-        row_first + first, bins_.row_range(hash_row(), 1).flat_range(0, 1));
   };
 
   // A weight with several copies counts once.
   int64_t first = 0;
   for (const Parameter& parameter : flat.layout.parameters) {
-    if (state_.has_first_copy(flat, parameter)) continue;
+    const int64_t end = parameter.offset + parameter.size();
+    if (state_.has_first_copy(flat, parameter)) {
+      // An expert's place in the flat parameter changes with the expert degree.
+      if (flat.layout.expert) hash(parameter.name, parameter.offset, parameter.offset, end);
+      continue;
+    }
     measure(first, parameter.offset);
-    first = parameter.offset + parameter.size();
+    first = end;
   }
   measure(first, flat.layout.size());
 }

@@ -20,82 +20,90 @@ void GradientReducer::Row::advance() {
   if (reduction && reduction->advance()) reduction = nullptr;
 }
 
-GradientReducer::GradientReducer(ShardedState& state, GradientMeter& meter, bool reproducible)
+GradientReducer::GradientReducer(ShardedState& state, DataAxes axes, GradientMeter& meter,
+                                 bool reproducible)
     : state_(state),
+      shards_(state.mesh().along(axes.shard)),
+      replicas_(state.mesh().along(axes.replica)),
+      sources_(axes.sources),
+      terms_(reproducible ? axes.sources : 1),
       meter_(meter),
-      shard_axis_(state, Axis::shard, reproducible),
-      replica_axis_(state, Axis::replica, reproducible),
+      shard_axis_(state, axes.shard, reproducible),
+      replica_axis_(state, axes.replica, reproducible),
       reproducible_(reproducible) {}
 
-void GradientReducer::begin_step(int64_t micro_batches) {
-  micro_batches_ = micro_batches;
-  const auto is_sent_once = [&](const ShardedParameter& flat) {
-    return !flat.is_trained() || sums_locally(flat);
-  };
-  meter_.begin_step(micro_batches <= state_.mesh().data_size() ||
-                    std::ranges::all_of(state_.groups(), is_sent_once));
-}
-
 bool GradientReducer::is_active(int64_t micro_step) const {
-  return state_.communicator().rank() < senders_in(micro_step);
+  return shards_.rank() < senders_in(micro_step);
 }
 
-// How many ranks of this shard group have a micro-batch.
+// How many micro-batches reach the ranks of this shard group.
+int GradientReducer::micro_batches_in(int64_t micro_step) const {
+  const int64_t most = int64_t{shards_.size()} * sources_;
+  const int64_t taken = micro_step * state_.mesh().data_size() + replicas_.rank() * most;
+  return static_cast<int>(std::clamp<int64_t>(micro_batches_ - taken, 0, most));
+}
+
 int GradientReducer::senders_in(int64_t micro_step) const {
-  const Mesh& mesh = state_.mesh();
-  const int64_t ranks = mesh.shard().size();
-  const int64_t taken = micro_step * mesh.data_size() + mesh.replica().rank() * ranks;
-  return static_cast<int>(std::clamp<int64_t>(micro_batches_ - taken, 0, ranks));
+  return (micro_batches_in(micro_step) + sources_ - 1) / sources_;
 }
 
 bool GradientReducer::sums_locally(const ShardedParameter& flat) const {
-  return !reproducible_ && state_.is_usable(flat.gradients);
+  return !reproducible_ && flat.is_usable(flat.gradients);
 }
 
 bool GradientReducer::writes_in_place(const ShardedParameter& flat, int64_t micro_step) const {
   // A lone rank's first micro-batch would only be copied there.
-  const bool first_of_all = micro_step == 0 && state_.communicator().size() == 1;
-  return sums_locally(flat) || (first_of_all && state_.is_usable(flat.gradients));
+  const bool first_of_all = micro_step == 0 && shards_.size() == 1 && terms_ == 1;
+  return sums_locally(flat) || (first_of_all && flat.is_usable(flat.gradients));
 }
 
 void GradientReducer::open(size_t index, int64_t micro_step) {
   ShardedParameter& flat = state_.groups()[index];
   if (!is_active(micro_step) || flat.buffer.has_gradients()) return;
   const bool in_place = writes_in_place(flat, micro_step);
-  Tensor rows = in_place ? flat.gradients
-                         : state_.passing_rows(flat, DType::fp32, state_.communicator().size());
+  const int64_t ranks = shards_.size();
+  Tensor rows = in_place ? flat.gradients : state_.passing_rows(flat, DType::fp32, terms_ * ranks);
   const Write write = in_place && micro_step > 0 ? Write::accumulate : Write::overwrite;
   // No op writes the padding, and the norm reads it. Resident padding stays zero, unless it shared
   // a packed block with an overflow.
   const int64_t used = flat.layout.size();
+  const int64_t size = ranks * flat.shard_size;
   const bool packs_blocks = state_.options().gradient_compression == Compression::int8;
-  if (used < rows.size() && (!in_place || (packs_blocks && micro_step == 0))) {
-    state_.backend().device().zero(rows.flat_range(used, rows.size() - used), Stream::compute);
+  if (used < size && (!in_place || (packs_blocks && micro_step == 0))) {
+    for (int term = 0; term < terms_; ++term) {
+      state_.backend().device().zero(rows.flat_range(term * size + used, size - used),
+                                     Stream::compute);
+    }
   }
-  flat.buffer.attach_gradients(std::move(rows), write);
+  flat.buffer.attach_gradients(std::move(rows), write, terms_);
+}
 
-  // A tied head uses only one matrix of its copy, which may hold a position table too.
-  if (flat.ownership != StageOwnership::tied_second || flat.layout.parameters.size() == 1) return;
-  for (const Parameter& parameter : flat.layout.parameters) {
-    const GradientTarget target =
-        Weight(flat.buffer, parameter.offset, 1, parameter.size()).gradient();
-    if (target.write == Write::overwrite)
-      state_.backend().device().zero(target.view, Stream::compute);
+// An expert may get no token, and a tied head does not use the position table in its copy. Any
+// other weight without a gradient is a fault.
+Tensor GradientReducer::take_gradients(ShardedParameter& flat) const {
+  if (flat.layout.expert || flat.ownership == StageOwnership::tied_second) {
+    for (const View& idle : flat.buffer.claim_idle_gradients(flat.layout.size())) {
+      state_.backend().device().zero(idle, Stream::compute);
+    }
   }
+  return flat.buffer.detach_gradients(flat.layout.size());
 }
 
 void GradientReducer::close(size_t index, int64_t micro_step) {
   ShardedParameter& flat = state_.groups()[index];
   const bool last = (micro_step + 1) * state_.mesh().data_size() >= micro_batches_;
   Tensor outgoing;
-  if (is_active(micro_step)) outgoing = flat.buffer.detach_gradients(flat.layout.size());
+  if (is_active(micro_step)) outgoing = take_gradients(flat);
   if (sums_locally(flat) && !last) return;
 
   const int64_t first_micro_step = sums_locally(flat) ? 0 : micro_step;
   if (writes_in_place(flat, micro_step)) outgoing = flat.gradients;
   if (is_active(first_micro_step)) {
-    meter_.add_contribution(outgoing, first_micro_step);
-    sum_copies(flat, outgoing);
+    // A rank's norm is to show its own micro-batches, and these experts saw other ranks' too.
+    if (sources_ == 1) meter_.add_contribution(outgoing, first_micro_step);
+    for (int64_t term = 0; term < terms_; ++term) {
+      sum_copies(flat, outgoing.row_range(term * shards_.size(), shards_.size()));
+    }
   }
 
   // This micro-step adds to the last one's sum, which a stage of few flat parameters may not have
@@ -105,28 +113,31 @@ void GradientReducer::close(size_t index, int64_t micro_step) {
   } while (std::ranges::count(among_shards_, index, &Row::index) > 0);
   Terms terms{.senders = senders_in(first_micro_step),
               .outgoing = std::move(outgoing),
-              .write = first_micro_step > 0 ? Write::accumulate : Write::overwrite};
+              .write = first_micro_step > 0 ? Write::accumulate : Write::overwrite,
+              .count = terms_ > 1 ? micro_batches_in(micro_step) : 0,
+              .per_sender = terms_};
   fetch_sum(index, terms);
-  const bool travels = state_.communicator().size() > 1 || terms.sum_arrival;
+  const bool travels = shards_.size() > 1 || terms.sum_arrival;
   const Tensor sum = terms.sum;
   among_shards_.push_back(
       {index, last, sum, shard_axis_.reduce(flat, std::move(terms)), shard_axis_.hops()});
   if (!travels) advance_shards();
 }
 
-// Neighbouring parameters with as many copies go together.
+// Neighbouring parameters with as many copies go together. Where such a run ends decides the order
+// of its sums, so a reproducible run takes experts' one by one, the same at any expert degree.
 void GradientReducer::sum_copies(const ShardedParameter& flat, const Tensor& rows) const {
   Communicator& peers = state_.mesh().tensor();
   const std::vector<Parameter>& parameters = flat.layout.parameters;
   for (auto first = parameters.begin(); first != parameters.end();) {
     const int copies = state_.copies_of(*first);
-    const auto end = std::find_if(first, parameters.end(), [&](const Parameter& parameter) {
-      return state_.copies_of(parameter) != copies;
+    const auto end = std::find_if(first + 1, parameters.end(), [&](const Parameter& parameter) {
+      return state_.copies_of(parameter) != copies || (reproducible_ && flat.layout.expert);
     });
     if (copies > 1) {
       std::vector<int> members(copies);
       std::iota(members.begin(), members.end(), peers.rank() / copies * copies);
-      const int64_t past = end == parameters.end() ? flat.layout.size() : end->offset;
+      const int64_t past = (end - 1)->offset + (end - 1)->size();
       sum_among(state_.backend(), peers, members,
                 rows.flat_range(first->offset, past - first->offset));
     }
@@ -138,7 +149,7 @@ void GradientReducer::sum_copies(const ShardedParameter& flat, const Tensor& row
 void GradientReducer::fetch_sum(size_t index, Terms& terms) {
   const ShardedParameter& flat = state_.groups()[index];
   if (flat.gradients.place == Place::device) {
-    terms.sum = state_.own_row(flat.gradients);
+    terms.sum = flat.own_row(flat.gradients);
     return;
   }
   // A stage of few flat parameters comes back for the very sum that it is still storing.
@@ -160,18 +171,17 @@ void GradientReducer::advance_shards() {
 }
 
 void GradientReducer::after_shards(Row row) {
-  Communicator& replicas = state_.mesh().replica();
   if (!row.last) {
     store(row.index, row.sum);
-  } else if (replicas.size() == 1) {
+  } else if (replicas_.size() == 1) {
     after_data_axes(std::move(row));
   } else {
     advance_replicas();
-    const Tensor parts = by_replica(row.sum, replicas);
+    const Tensor parts = by_replica(row.sum, replicas_);
     row.reduction = replica_axis_.reduce(state_.groups()[row.index],
-                                         {.senders = replicas.size(),
+                                         {.senders = replicas_.size(),
                                           .outgoing = parts,
-                                          .sum = parts.row_range(replicas.rank(), 1)});
+                                          .sum = parts.row_range(replicas_.rank(), 1)});
     row.hops = replica_axis_.hops() + 1;
     among_replicas_.push_back(std::move(row));
   }
@@ -187,8 +197,7 @@ void GradientReducer::advance_replicas() {
   for (Row& row : among_replicas_) {
     row.advance();
     if (row.hops > 1) continue;
-    row.sharing = replica_axis_.share(state_.groups()[row.index],
-                                      by_replica(row.sum, state_.mesh().replica()));
+    row.sharing = replica_axis_.share(state_.groups()[row.index], by_replica(row.sum, replicas_));
   }
 }
 

@@ -9,23 +9,26 @@
 
 namespace lockstep {
 
-// Sums a step's gradients into their owners' rows, behind the backward pass: whatever is under
-// way goes one hop further for each flat parameter that the pass finishes.
+// Reduce-scatters a step's gradients into their owners' rows, behind the backward pass: whatever is
+// in flight goes one hop further for each flat parameter that the pass finishes.
 //
-// Data ranks take the step's micro-batches in micro-steps: in micro-step r, rank k has number r *
-// ranks + k, if there is one. In a reproducible run the terms are added in the order of those
-// numbers, which no rank count changes. Otherwise ranks that keep whole sums add their own
-// micro-batches up first and exchange once, and the wire may add in any order.
+// In a reproducible run the terms are added in the order of the step's micro-batches, which no rank
+// count changes. Otherwise ranks that keep whole sums add their own micro-batches up first and
+// exchange once, and the sum may be taken in any order.
 //
 // That is the sum along the shard axis. Before it, the tensor group adds up the weights of which it
 // has several copies. After the last micro-step, replicas add up their rows, and then so do the two
 // pipeline stages that share a tied flat parameter.
 class GradientReducer {
  public:
-  GradientReducer(ShardedState& state, GradientMeter& meter, bool reproducible);
+  // For flat parameters that have these axes.
+  GradientReducer(ShardedState& state, DataAxes axes, GradientMeter& meter, bool reproducible);
 
-  void begin_step(int64_t micro_batches);
-  // Lends the model room for the flat parameter's gradients, unless it has that already.
+  // Whether a rank adds up its micro-batches before it sends anything.
+  bool sums_locally(const ShardedParameter& flat) const;
+
+  void begin_step(int64_t micro_batches) { micro_batches_ = micro_batches; }
+  // Attaches room for the flat parameter's gradients, unless it has that already.
   void open(size_t index, int64_t micro_step);
   // After the flat parameter's last use in the micro-step. Ranks with no micro-batch call both too.
   void close(size_t index, int64_t micro_step);
@@ -46,9 +49,10 @@ class GradientReducer {
   };
 
   bool is_active(int64_t micro_step) const;
+  int micro_batches_in(int64_t micro_step) const;
   int senders_in(int64_t micro_step) const;
-  bool sums_locally(const ShardedParameter& flat) const;
   bool writes_in_place(const ShardedParameter& flat, int64_t micro_step) const;
+  Tensor take_gradients(ShardedParameter& flat) const;
   void sum_copies(const ShardedParameter& flat, const Tensor& rows) const;
   void fetch_sum(size_t index, Terms& terms);
   void advance_shards();
@@ -59,6 +63,10 @@ class GradientReducer {
   void store(size_t index, const Tensor& sum);
 
   ShardedState& state_;
+  Communicator& shards_;
+  Communicator& replicas_;
+  int sources_;
+  int terms_;  // of a gradient on this rank: one, or one for each source
   GradientMeter& meter_;
   AxisReducer shard_axis_;
   AxisReducer replica_axis_;

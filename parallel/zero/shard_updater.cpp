@@ -60,7 +60,7 @@ void ShardUpdater::run(const Rule& rule, bool with_gradients) {
     }
     if (group.weights.rows > group.masters.rows) {
       const EventPtr ready = uploaded ? uploaded : backend.device().record(Stream::compute);
-      group.arrival = state_.communicator().all_gather(group.weights, ready);
+      group.arrival = group.shards->all_gather(group.weights, ready);
     } else if (uploaded) {
       group.arrival = transfer_until(backend.device(), uploaded, {});
     }

@@ -20,20 +20,34 @@ ShardedState::ShardedState(std::vector<FlatParameter> groups, DType precision,
   for (size_t index = 0; index < groups.size(); ++index) {
     ShardedParameter& flat = flats_[index];
     flat.layout = std::move(groups[index]);
-    if (flat.layout.frozen) flat.buffer.freeze();
+    flat.axes = mesh.layout().axes_of(flat.layout);
+    flat.shards = &mesh.along(flat.axes.shard);
+    flat.replicas = &mesh.along(flat.axes.replica);
+    if (flat.layout.frozen || flat.layout.buffer) flat.buffer.freeze();
     if (!ownerships.empty()) flat.ownership = ownerships[index];
     if (flat.ownership != StageOwnership::absent) allocate(flat);
   }
   for (ShardedParameter& flat : flats_) {
     for (const ShardedParameter& other : flats_) {
-      if (2 * other.shard_size > 3 * flat.shard_size) continue;
+      if (other.shards != flat.shards || other.layout.buffer ||
+          2 * other.shard_size > 3 * flat.shard_size)
+        continue;
       flat.buffer_size = std::max(flat.buffer_size, other.shard_size);
     }
   }
 }
 
 void ShardedState::allocate(ShardedParameter& flat) const {
-  const int64_t ranks = communicator().size();
+  Allocator& allocator = backend_.allocator();
+  if (flat.layout.buffer) {
+    flat.shard_size = flat.layout.size();
+    flat.weights = allocator.zeros(DType::fp32, 1, flat.shard_size);
+    flat.buffer.attach_values(flat.weights);
+    flat.masters_are_weights = !flat.layout.frozen;
+    if (flat.masters_are_weights) flat.masters = flat.weights;
+    return;
+  }
+  const int64_t ranks = flat.shards->size();
   const auto rows = [&](int sharded_from) {
     return options_.zero_stage >= sharded_from ? 1 : ranks;
   };
@@ -43,16 +57,15 @@ void ShardedState::allocate(ShardedParameter& flat) const {
   };
   const Place master_place = options_.offload == Offload::none ? Place::device : Place::host;
 
-  Allocator& allocator = backend_.allocator();
   // The replicas cut a row again, to sum it.
   flat.shard_size =
-      round_up(ceil_div(flat.layout.size(), ranks), kNormBlock * mesh_.replica().size());
+      round_up(ceil_div(flat.layout.size(), ranks), kNormBlock * flat.replicas->size());
   flat.weights = allocator.zeros(precision_, rows(3), flat.shard_size, place(3));
   if (flat.layout.frozen) return;
   flat.gradients = allocator.zeros(DType::fp32, rows(2), flat.shard_size, place(2));
   flat.masters_are_weights = precision_ == DType::fp32 && master_place == place(3);
   if (flat.masters_are_weights) {
-    flat.masters = options_.zero_stage == 0 ? flat.weights : own_row(flat.weights);
+    flat.masters = options_.zero_stage == 0 ? flat.weights : flat.own_row(flat.weights);
   } else {
     flat.masters = allocator.zeros(DType::fp32, rows(1), flat.shard_size, master_place);
   }
@@ -72,30 +85,28 @@ Tensor ShardedState::passing_rows(const ShardedParameter& flat, DType dtype, int
   return buffer.flat_range(0, rows * flat.shard_size).reshaped(rows, flat.shard_size);
 }
 
-Tensor ShardedState::own_row(const Tensor& rows) const {
-  return is_whole(rows) ? rows.row_range(communicator().rank(), 1) : rows;
-}
-
 Tensor ShardedState::updated_rows(const ShardedParameter& flat, const Tensor& rows) const {
-  return is_whole(flat.masters) ? rows : own_row(rows);
+  return flat.is_whole(flat.masters) ? rows : flat.own_row(rows);
 }
 
 int64_t ShardedState::first_updated(const ShardedParameter& flat) const {
-  return is_whole(flat.masters) ? 0 : communicator().rank() * flat.shard_size;
+  return flat.is_whole(flat.masters) ? 0 : flat.own_index() * flat.shard_size;
 }
 
 void ShardedState::add_shards(const ShardedParameter& flat, const Tensor& like_masters,
                               ShardExtent extent, std::vector<ParameterShard>& shards) const {
-  if (!flat.is_trained()) return;
+  if (!like_masters) return;
   const bool unique = extent == ShardExtent::unique;
   Tensor held = like_masters;
   int64_t first_held = first_updated(flat);
-  if (unique) {
+  if (unique && flat.layout.buffer) {
+    if (mesh_.data_rank() != 0) return;
+  } else if (unique) {
     // Replicas share out the row that they all have.
-    const int64_t count = flat.shard_size / mesh_.replica().size();
-    const int64_t first_in_row = mesh_.replica().rank() * count;
-    held = own_row(like_masters).flat_range(first_in_row, count);
-    first_held = communicator().rank() * flat.shard_size + first_in_row;
+    const int64_t count = flat.shard_size / flat.replicas->size();
+    const int64_t first_in_row = flat.replicas->rank() * count;
+    held = flat.own_row(like_masters).flat_range(first_in_row, count);
+    first_held = flat.own_index() * flat.shard_size + first_in_row;
   }
   for (const Parameter& parameter : flat.layout.parameters) {
     const int64_t first = std::max(first_held, parameter.offset);
@@ -112,14 +123,14 @@ void ShardedState::fill_frozen(const ReadElements& read) {
     if (!flat.layout.frozen || flat.ownership == StageOwnership::absent) continue;
     if (!backend_.device().only_counts()) read_own_row(flat, read);
     if (flat.weights.rows == 1) continue;
-    communicator().all_gather(flat.weights, backend_.device().record(Stream::compute))->finish();
+    flat.shards->all_gather(flat.weights, backend_.device().record(Stream::compute))->finish();
   }
 }
 
 void ShardedState::read_own_row(const ShardedParameter& flat, const ReadElements& read) const {
   constexpr int64_t kBufferElements = int64_t{1} << 20;
-  const Tensor row = own_row(flat.weights);
-  const int64_t row_first = communicator().rank() * flat.shard_size;
+  const Tensor row = flat.own_row(flat.weights);
+  const int64_t row_first = flat.own_index() * flat.shard_size;
   std::vector<float> values;
   std::vector<std::byte> stored;
   for (const Parameter& parameter : flat.layout.parameters) {
@@ -129,8 +140,8 @@ void ShardedState::read_own_row(const ShardedParameter& flat, const ReadElements
       const int64_t count = std::min(kBufferElements, end - first);
       values.resize(count);
       read(parameter, first - parameter.offset, values);
-      stored.resize(count * size_of(precision_));
-      encode(values, precision_, stored.data());
+      stored.resize(count * size_of(row.dtype));
+      encode(values, row.dtype, stored.data());
       upload_now(backend_.device(), stored.data(), row.flat_range(first - row_first, count));
       mesh_.progress();
     }

@@ -21,12 +21,15 @@ enum class StageOwnership : uint8_t {
   tied_second,  // its copy is in no file and no norm
 };
 
-// What this rank keeps of one flat parameter. The flat parameter is padded and cut into one row for
-// each rank of the shard axis; each tensor here has either all the rows or only this rank's. An
-// absent flat parameter has no tensors, and a frozen one only weights.
+// What this rank keeps of one flat parameter, which is padded and cut into one row for each rank
+// of its shard axis. Each tensor here has either all the rows or only this rank's. An absent one
+// has no tensors, and a frozen one only weights. A buffer is one row, which is also its masters.
 struct ShardedParameter {
   FlatParameter layout;
   StageOwnership ownership = StageOwnership::alone;
+  DataAxes axes;
+  Communicator* shards = nullptr;  // along axes.shard: the ranks that share one sharded copy
+  Communicator* replicas = nullptr;
   int64_t shard_size = 0;
   int64_t buffer_size = 0;  // at least that: see ShardedState::passing_rows
   Tensor weights;           // in the training precision; sharded at stage 3
@@ -36,7 +39,15 @@ struct ShardedParameter {
   TransferPtr arrival;  // brings the weights up to date
   WeightBuffer buffer;  // what the model sees
 
-  bool is_trained() const { return ownership != StageOwnership::absent && !layout.frozen; }
+  bool is_trained() const { return static_cast<bool>(gradients); }
+  bool is_whole(const View& rows) const { return layout.buffer || rows.rows == shards->size(); }
+  // Whole and on the device: the model can work on it where it lies.
+  bool is_usable(const View& rows) const { return is_whole(rows) && rows.place == Place::device; }
+  // The place of this rank's row among all the rows.
+  int own_index() const { return layout.buffer ? 0 : shards->rank(); }
+  Tensor own_row(const Tensor& rows) const {
+    return is_whole(rows) ? rows.row_range(own_index(), 1) : rows;
+  }
 };
 
 // Which of this rank's elements a list of shards covers.
@@ -61,17 +72,11 @@ class ShardedState {
 
   Backend& backend() const { return backend_; }
   Mesh& mesh() const { return mesh_; }
-  // The ranks that share one sharded copy.
-  Communicator& communicator() const { return mesh_.shard(); }
   const ParallelOptions& options() const { return options_; }
   DType precision() const { return precision_; }
   std::vector<ShardedParameter>& groups() { return flats_; }
   const std::vector<ShardedParameter>& groups() const { return flats_; }
 
-  bool is_whole(const View& rows) const { return rows.rows == communicator().size(); }
-  // Whole and on the device: the model can work on it where it lies.
-  bool is_usable(const View& rows) const { return is_whole(rows) && rows.place == Place::device; }
-  Tensor own_row(const Tensor& rows) const;
   // The rows that the flat parameter's masters cover.
   Tensor updated_rows(const ShardedParameter& flat, const Tensor& rows) const;
   // Where those begin in the flat parameter.
@@ -86,8 +91,7 @@ class ShardedState {
   // take buffers of one size, so that each can reuse the others'.
   Tensor passing_rows(const ShardedParameter& flat, DType dtype, int64_t rows) const;
 
-  // Appends the parameters' parts of a tensor laid out as the flat parameter's masters. There are
-  // none unless the flat parameter is trained.
+  // Appends the parameters' parts of a tensor, if it is one, laid out as the flat's masters.
   void add_shards(const ShardedParameter& flat, const Tensor& like_masters, ShardExtent extent,
                   std::vector<ParameterShard>& shards) const;
 

@@ -53,7 +53,9 @@ ShardedUnits::ShardedUnits(std::vector<Unit> units, std::vector<UnitRange> chunk
       state_(state),
       gatherer_(state),
       meter_(state, first_users(units_, state.groups().size()), units_.size(), reproducible),
-      reducer_(state, meter_, reproducible) {}
+      dense_reducer_(state, {}, meter_, reproducible),
+      expert_reducer_(state, state.mesh().layout().axes_of({.expert = true}), meter_,
+                      reproducible) {}
 
 void ShardedUnits::expect(std::span<const Instruction> instructions) {
   std::deque<FlatIndices> uses;
@@ -69,10 +71,19 @@ void ShardedUnits::expect(std::span<const Instruction> instructions) {
   gatherer_.expect(std::move(uses));
 }
 
-void ShardedUnits::begin_gradient(int64_t micro_batches) { reducer_.begin_step(micro_batches); }
+void ShardedUnits::begin_gradient(int64_t micro_batches) {
+  dense_reducer_.begin_step(micro_batches);
+  expert_reducer_.begin_step(micro_batches);
+  const auto is_sent_once = [&](const ShardedParameter& flat) {
+    return !flat.is_trained() || reducer_of(flat).sums_locally(flat);
+  };
+  meter_.begin_step(micro_batches <= state_.mesh().data_size() ||
+                    std::ranges::all_of(state_.groups(), is_sent_once));
+}
 
 void ShardedUnits::end_gradient() {
-  reducer_.end_step();
+  dense_reducer_.end_step();
+  expert_reducer_.end_step();
   meter_.end_step();
 }
 
@@ -96,17 +107,18 @@ Function ShardedUnits::sharded(size_t unit, int64_t micro_step, Function functio
 }
 
 Tensor ShardedUnits::backward(size_t unit, int64_t micro_step, Tape& tape, Tensor output_gradient) {
-  const auto& [name, groups, reads_weights] = units_[unit];
-  const ProfileRange range(state_.backend().device(), name.c_str());
-  if (reads_weights) gatherer_.acquire(groups);
-  for (const size_t flat : groups) {
-    if (state_.groups()[flat].is_trained()) reducer_.open(flat, micro_step);
+  const Unit& link = units_[unit];
+  const ProfileRange range(state_.backend().device(), link.name.c_str());
+  if (link.backward_reads_weights) gatherer_.acquire(link.flats);
+  for (const size_t index : link.flats) {
+    const ShardedParameter& flat = state_.groups()[index];
+    if (flat.is_trained()) reducer_of(flat).open(index, micro_step);
   }
   Tensor input_gradient = tape.backward(std::move(output_gradient));
-  if (reads_weights) gatherer_.release();
-  for (const size_t flat : groups) {
-    if (state_.groups()[flat].is_trained() && owners_[flat] == unit)
-      reducer_.close(flat, micro_step);
+  if (link.backward_reads_weights) gatherer_.release();
+  for (const size_t index : link.flats) {
+    const ShardedParameter& flat = state_.groups()[index];
+    if (flat.is_trained() && owners_[index] == unit) reducer_of(flat).close(index, micro_step);
   }
   return input_gradient;
 }

@@ -46,6 +46,9 @@ class ShardedUnits {
   void release() { gatherer_.release(); }
 
  private:
+  GradientReducer& reducer_of(const ShardedParameter& flat) {
+    return flat.layout.expert ? expert_reducer_ : dense_reducer_;
+  }
   Tensor backward(size_t unit, int64_t micro_step, Tape& tape, Tensor output_gradient);
 
   std::vector<Unit> units_;
@@ -55,7 +58,9 @@ class ShardedUnits {
   ShardedState& state_;
   WeightGatherer gatherer_;
   GradientMeter meter_;
-  GradientReducer reducer_;
+  // Two, so that a block's experts need not wait for the sum of its other weights.
+  GradientReducer dense_reducer_;
+  GradientReducer expert_reducer_;
 };
 
 }  // namespace lockstep

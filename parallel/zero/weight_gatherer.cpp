@@ -29,7 +29,8 @@ void WeightGatherer::release() {
   const FlatIndices groups = std::move(uses_.front());
   uses_.pop_front();
   for (const size_t index : groups) {
-    state_.groups()[index].buffer.detach_values();
+    ShardedParameter& flat = state_.groups()[index];
+    if (!flat.layout.buffer) flat.buffer.detach_values();
     const bool used_next = !uses_.empty() && std::ranges::count(uses_.front(), index) > 0;
     if (!used_next) gathered_.erase(index);
   }
@@ -37,15 +38,14 @@ void WeightGatherer::release() {
 
 void WeightGatherer::start_gathering(const FlatIndices& groups) {
   Backend& backend = state_.backend();
-  Communicator& communicator = state_.communicator();
   for (const size_t index : groups) {
     ShardedParameter& flat = state_.groups()[index];
-    if (state_.is_usable(flat.weights) || gathered_.contains(index)) continue;
+    if (flat.is_usable(flat.weights) || gathered_.contains(index)) continue;
     wait_for(flat.arrival);
-    const Tensor rows = state_.passing_rows(flat, flat.weights.dtype, communicator.size());
+    const Tensor rows = state_.passing_rows(flat, flat.weights.dtype, flat.shards->size());
     const EventPtr own_row_placed =
-        copy_beside_compute(backend.device(), flat.weights, state_.own_row(rows), Stream::upload);
-    gathered_[index] = {rows, communicator.all_gather(rows, own_row_placed)};
+        copy_beside_compute(backend.device(), flat.weights, flat.own_row(rows), Stream::upload);
+    gathered_[index] = {rows, flat.shards->all_gather(rows, own_row_placed)};
   }
 }
 
