@@ -39,7 +39,7 @@ Decoder::Decoder(const ModelOptions& options, int64_t longest, ShardedState& sta
       units_(decoder_units(options)),
       layers_(find_layers(options, state, true)),
       without_adapters_(find_layers(options, state, false)) {
-  const ShardedParameter& tables = state.groups().front();
+  const ShardedParameter& tables = state.flats().front();
   split_ = {find_parameter(tables, kEmbeddingTable)->slice.first, shape_.vocab_size, peers_.rank(),
             peers_.size(),
             [peers = peers_, &device = state.backend().device()](const Tensor& by_rank) {
@@ -58,7 +58,7 @@ Decoder::Decoder(const ModelOptions& options, int64_t longest, ShardedState& sta
 
 Decoder::Layers Decoder::find_layers(const ModelOptions& options, ShardedState& state,
                                      bool with_lora) const {
-  std::vector<ShardedParameter>& groups = state.groups();
+  std::vector<ShardedParameter>& groups = state.flats();
   const auto groups_of = [&](size_t unit) {
     WeightGroups found{groups[unit]};
     for (const size_t index : units_[unit].flats) {

@@ -10,7 +10,7 @@ class AdamW final : public Optimizer {
  public:
   AdamW(const OptimOptions& options, const ShardedState& state, OptimizerStates& states,
         const ParameterFilter& filter)
-      : options_(options), moments_(state.groups().size()) {
+      : options_(options), moments_(state.flats().size()) {
     for (size_t index = 0; index < moments_.size(); ++index) {
       for (const ParameterRun& run : updated_runs(state, index, filter)) {
         moments_[index].push_back(

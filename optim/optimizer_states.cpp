@@ -8,7 +8,7 @@ namespace lockstep {
 
 std::vector<ParameterRun> updated_runs(const ShardedState& state, size_t index,
                                        const ParameterFilter& filter) {
-  const ShardedParameter& flat = state.groups()[index];
+  const ShardedParameter& flat = state.flats()[index];
   std::vector<ParameterRun> runs;
   if (!flat.is_trained()) return runs;
   const int64_t first_updated = state.first_updated(flat);
@@ -27,7 +27,7 @@ std::vector<ParameterRun> updated_runs(const ShardedState& state, size_t index,
 }
 
 Tensor OptimizerStates::declare(std::string name, const ParameterRun& run) {
-  const Place place = state_.groups()[run.index].masters.place;
+  const Place place = state_.flats()[run.index].masters.place;
   Tensor values = state_.backend().allocator().zeros(DType::fp32, 1, run.count, place);
   declared_[run.index].push_back({std::move(name), run.first, values});
   return values;
@@ -36,7 +36,7 @@ Tensor OptimizerStates::declare(std::string name, const ParameterRun& run) {
 StateShards OptimizerStates::shards(ShardExtent extent) const {
   StateShards all;
   for (size_t index = 0; index < declared_.size(); ++index) {
-    const ShardedParameter& flat = state_.groups()[index];
+    const ShardedParameter& flat = state_.flats()[index];
     const size_t earlier = all.masters.size();
     state_.add_shards(flat, flat.masters, extent, all.masters);
     for (const auto& [name, first, values] : declared_[index]) {

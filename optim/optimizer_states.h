@@ -36,7 +36,7 @@ struct StateShards {
 class OptimizerStates {
  public:
   explicit OptimizerStates(const ShardedState& state)
-      : state_(state), declared_(state.groups().size()) {}
+      : state_(state), declared_(state.flats().size()) {}
 
   // Zeros, [1, run.count]. Checkpoints store them under `name`, which must never change.
   Tensor declare(std::string name, const ParameterRun& run);

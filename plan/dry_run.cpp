@@ -77,7 +77,7 @@ class DryRun {
  private:
   MemoryParts memory() const {
     MemoryParts parts{trainer_.memory()};
-    for (const ShardedParameter& group : trainer_.model().state().groups()) {
+    for (const ShardedParameter& group : trainer_.model().state().flats()) {
       parts.weights += group.weights.bytes();
       parts.gradients += group.gradients.bytes();
     }

@@ -102,7 +102,7 @@ CachedDecoder::CachedDecoder(const ModelShape& shape, WeightSource& weights, DTy
     weights.read(parameter, first, values);
   });
   state_.wait_for_weights();
-  for (ShardedParameter& group : state_.groups()) group.buffer.attach_values(group.weights);
+  for (ShardedParameter& group : state_.flats()) group.buffer.attach_values(group.weights);
 }
 
 View CachedDecoder::run(std::span<const Continuation> batch, bool decodes) {

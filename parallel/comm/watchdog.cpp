@@ -18,7 +18,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr auto kSampleInterval = 100ms;
-constexpr auto kPulseInterval = 1s;
+constexpr auto kHeartbeatInterval = 1s;
 constexpr auto kShortestPing = 2s;
 // Long enough for a claim to cross any network.
 constexpr auto kClaimGrace = 250ms;
@@ -53,10 +53,10 @@ void Watchdog::stop() {
   watcher_ = {};
 }
 
-// Pulses go round a ring, so that a healthy job of any size opens no more connections for them.
+// Heartbeats go round a ring, so that a healthy job of any size opens no more connections for them.
 void Watchdog::watch(const OnSilence& on_silence) {
   const std::future<void> stopped = stop_.get_future();
-  Seconds since_own_pulse{0};
+  Seconds since_own_heartbeat{0};
   while (stopped.wait_for(kSampleInterval) == std::future_status::timeout) {
     // A rank that waits reads them itself.
     const bool has_waited = has_waited_.exchange(false) || is_waiting_;
@@ -64,14 +64,14 @@ void Watchdog::watch(const OnSilence& on_silence) {
     std::unique_lock lock(mutex_);
     const Seconds gap = activity_.sample(has_waited);
     if (!on_silence || is_failing_) continue;
-    since_pulse_ += gap;
-    since_own_pulse += gap;
-    if (since_own_pulse > kPulseInterval && own_state()) {
-      send_note((rank_ + 1) % size_, Note::pulse);
-      since_own_pulse = {};
+    since_heartbeat_ += gap;
+    since_own_heartbeat += gap;
+    if (since_own_heartbeat > kHeartbeatInterval && own_state()) {
+      send_note((rank_ + 1) % size_, Note::heartbeat);
+      since_own_heartbeat = {};
     }
-    // Later than a roll call would end, since that names every silent rank.
-    if (since_pulse_ < timeout_.load() + 2 * time_to_answer() + kPulseInterval) continue;
+    // Later than a ping of all ranks would end, since that names every silent rank.
+    if (since_heartbeat_ < timeout_.load() + 2 * time_to_answer() + kHeartbeatInterval) continue;
     lock.unlock();
     on_silence(silence_of({(rank_ + size_ - 1) % size_}));
   }
@@ -173,8 +173,8 @@ void Watchdog::read_notes() {
       case Note::ping:
         if (const std::optional<Note> state = own_state()) send_note(peer, *state);
         break;
-      case Note::pulse:
-        since_pulse_ = {};
+      case Note::heartbeat:
+        since_heartbeat_ = {};
         break;
       case Note::failed:
         lowest_failed_ = std::min(lowest_failed_.value_or(peer), peer);

@@ -47,7 +47,7 @@ class Watchdog {
 
  private:
   // Empty messages between hosts, told apart by their tags.
-  enum class Note : uint8_t { ping, waiting, working, pulse, failed, failed_too };
+  enum class Note : uint8_t { ping, waiting, working, heartbeat, failed, failed_too };
 
   void watch(const OnSilence& on_silence);
   // These three need the lock.
@@ -71,7 +71,7 @@ class Watchdog {
 
   std::mutex mutex_;  // of the next five
   Activity activity_;
-  Seconds since_pulse_{0};
+  Seconds since_heartbeat_{0};
   std::vector<std::optional<Note>> answers_;
   std::optional<int> lowest_failed_;
   int failed_peers_ = 0;

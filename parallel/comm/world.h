@@ -28,8 +28,8 @@ class World {
   std::string from_root(std::string_view mine) { return all_gather(is_root() ? mine : "").front(); }
   void barrier() { all_gather(""); }
 
-  // Polls `done`. Past the timeout it calls the roll, and throws unless some rank is still at work,
-  // naming those that do not answer. Every wait for another rank goes through here.
+  // Polls `done`. Past the timeout it pings all ranks, and throws unless some rank is still at
+  // work, naming those that do not answer. Every wait for another rank goes through here.
   virtual void wait_until(const std::function<bool()>& done) = 0;
   virtual void set_timeout(double seconds) = 0;
   // Tells ranks that wait for this one that it is still at work. Cheap: long tasks call it often.

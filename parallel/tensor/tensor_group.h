@@ -8,10 +8,9 @@
 namespace lockstep {
 
 // The ranks of Megatron's tensor and sequence parallelism. From a layer's column-parallel matmul
-// to its row-parallel one, each has all the tokens and
-// some of the features. Between layers, for norms and residuals, each has all the features of an
-// equal slice of the tokens, whose count size() must divide. For one rank, nothing here does
-// anything.
+// to its row-parallel one, each has all the tokens and some of the features. Between layers, for
+// norms and residuals, each has all the features of an equal slice of the tokens, whose count
+// size() must divide. For one rank, nothing here does anything.
 //
 // So a weight that several ranks hold gets only a part of its gradient on each; the gradient
 // reducer adds those up.

@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "parallel/comm/reduction.h"
+#include "parallel/zero/reduction.h"
 
 namespace lockstep {
 

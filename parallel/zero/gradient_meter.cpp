@@ -40,7 +40,7 @@ void GradientMeter::add_contribution(const View& rows, int64_t micro_step) {
 
 void GradientMeter::add_sum(size_t index, const View& row) {
   const Mesh& mesh = state_.mesh();
-  const ShardedParameter& flat = state_.groups()[index];
+  const ShardedParameter& flat = state_.flats()[index];
   if (flat.replicas->rank() != 0) return;
   const ProfileRange range(state_.backend().device(), "measure");
   const int64_t row_first = flat.shards->rank() * flat.shard_size;

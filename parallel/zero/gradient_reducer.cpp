@@ -58,7 +58,7 @@ bool GradientReducer::writes_in_place(const ShardedParameter& flat, int64_t micr
 }
 
 void GradientReducer::open(size_t index, int64_t micro_step) {
-  ShardedParameter& flat = state_.groups()[index];
+  ShardedParameter& flat = state_.flats()[index];
   if (!is_active(micro_step) || flat.buffer.has_gradients()) return;
   const bool in_place = writes_in_place(flat, micro_step);
   const int64_t ranks = shards_.size();
@@ -90,7 +90,7 @@ Tensor GradientReducer::take_gradients(ShardedParameter& flat) const {
 }
 
 void GradientReducer::close(size_t index, int64_t micro_step) {
-  ShardedParameter& flat = state_.groups()[index];
+  ShardedParameter& flat = state_.flats()[index];
   const bool last = (micro_step + 1) * state_.mesh().data_size() >= micro_batches_;
   Tensor outgoing;
   if (is_active(micro_step)) outgoing = take_gradients(flat);
@@ -147,7 +147,7 @@ void GradientReducer::sum_copies(const ShardedParameter& flat, const Tensor& row
 
 // Offloaded sums visit the device, so that the host never has to wait for them.
 void GradientReducer::fetch_sum(size_t index, Terms& terms) {
-  const ShardedParameter& flat = state_.groups()[index];
+  const ShardedParameter& flat = state_.flats()[index];
   if (flat.gradients.place == Place::device) {
     terms.sum = flat.own_row(flat.gradients);
     return;
@@ -178,7 +178,7 @@ void GradientReducer::after_shards(Row row) {
   } else {
     advance_replicas();
     const Tensor parts = by_replica(row.sum, replicas_);
-    row.reduction = replica_axis_.reduce(state_.groups()[row.index],
+    row.reduction = replica_axis_.reduce(state_.flats()[row.index],
                                          {.senders = replicas_.size(),
                                           .outgoing = parts,
                                           .sum = parts.row_range(replicas_.rank(), 1)});
@@ -197,13 +197,13 @@ void GradientReducer::advance_replicas() {
   for (Row& row : among_replicas_) {
     row.advance();
     if (row.hops > 1) continue;
-    row.sharing = replica_axis_.share(state_.groups()[row.index], by_replica(row.sum, replicas_));
+    row.sharing = replica_axis_.share(state_.flats()[row.index], by_replica(row.sum, replicas_));
   }
 }
 
 // The last stage gets here long before the first, and must not wait for it with work left to do.
 void GradientReducer::after_data_axes(Row row) {
-  if (state_.groups()[row.index].ownership == StageOwnership::alone) {
+  if (state_.flats()[row.index].ownership == StageOwnership::alone) {
     finish(row);
   } else {
     tied_.push_back(std::move(row));
@@ -211,7 +211,7 @@ void GradientReducer::after_data_axes(Row row) {
 }
 
 void GradientReducer::finish(const Row& row) {
-  const ShardedParameter& flat = state_.groups()[row.index];
+  const ShardedParameter& flat = state_.flats()[row.index];
   meter_.add_sum(row.index, row.sum);
   store(row.index, row.sum);
   if (flat.masters.rows == 1) return;
@@ -221,7 +221,7 @@ void GradientReducer::finish(const Row& row) {
 }
 
 void GradientReducer::store(size_t index, const Tensor& sum) {
-  const Tensor& resident = state_.groups()[index].gradients;
+  const Tensor& resident = state_.flats()[index].gradients;
   if (resident.place == Place::device) return;
   wait_for(download_);
   Device& device = state_.backend().device();

@@ -6,19 +6,19 @@
 namespace lockstep {
 namespace {
 
-View flat(const View& rows) { return rows.reshaped(1, rows.size()); }
+View as_row(const View& rows) { return rows.reshaped(1, rows.size()); }
 
-bool is_offloaded(const ShardedParameter& group) { return group.masters.place == Place::host; }
+bool is_offloaded(const ShardedParameter& flat) { return flat.masters.place == Place::host; }
 
 }  // namespace
 
 ShardUpdater::ShardUpdater(ShardedState& state, Kernels& host_kernels)
     : state_(state), host_kernels_(host_kernels) {
-  for (size_t index = 0; index < state.groups().size(); ++index) {
-    if (state.groups()[index].is_trained()) trained_.push_back(index);
+  for (size_t index = 0; index < state.flats().size(); ++index) {
+    if (state.flats()[index].is_trained()) trained_.push_back(index);
   }
   const ShardedParameter& largest = *std::ranges::max_element(
-      state.groups(), {}, [](const ShardedParameter& group) { return group.masters.size(); });
+      state.flats(), {}, [](const ShardedParameter& flat) { return flat.masters.size(); });
   if (!is_offloaded(largest)) return;
   Allocator& allocator = state.backend().allocator();
   const int64_t count = largest.masters.size();
@@ -50,32 +50,32 @@ void ShardUpdater::run(const Rule& rule, bool with_gradients) {
   if (downloads) start_download(0);
   for (size_t turn = 0; turn < count; ++turn) {
     const size_t index = trained_[turn];
-    ShardedParameter& group = state_.groups()[index];
+    ShardedParameter& flat = state_.flats()[index];
     if (downloads && turn + 1 < count) start_download(turn + 1);
     EventPtr uploaded;
-    if (is_offloaded(group)) {
+    if (is_offloaded(flat)) {
       uploaded = update_on_host(rule, turn);
     } else {
       rule(resident_views(backend.kernels(), index));
     }
-    if (group.weights.rows > group.masters.rows) {
+    if (flat.weights.rows > flat.masters.rows) {
       const EventPtr ready = uploaded ? uploaded : backend.device().record(Stream::compute);
-      group.arrival = group.shards->all_gather(group.weights, ready);
+      flat.arrival = flat.shards->all_gather(flat.weights, ready);
     } else if (uploaded) {
-      group.arrival = transfer_until(backend.device(), uploaded, {});
+      flat.arrival = transfer_until(backend.device(), uploaded, {});
     }
     state_.mesh().progress();
   }
 }
 
 ShardUpdate ShardUpdater::resident_views(Kernels& kernels, size_t index) const {
-  const ShardedParameter& group = state_.groups()[index];
+  const ShardedParameter& flat = state_.flats()[index];
   return {kernels,
           index,
-          state_.first_updated(group),
-          flat(group.masters),
-          flat(state_.updated_rows(group, group.gradients)),
-          group.masters_are_weights ? View{} : flat(state_.updated_rows(group, group.weights))};
+          state_.first_updated(flat),
+          as_row(flat.masters),
+          as_row(state_.updated_rows(flat, flat.gradients)),
+          flat.masters_are_weights ? View{} : as_row(state_.updated_rows(flat, flat.weights))};
 }
 
 void ShardUpdater::start_download(size_t turn) {

@@ -8,11 +8,11 @@
 
 namespace lockstep {
 
-// One group's updated elements as flat vectors, all within reach of `kernels`.
+// One flat parameter's updated elements as flat vectors, all within reach of `kernels`.
 struct ShardUpdate {
   Kernels& kernels;
   size_t index = 0;
-  int64_t first = 0;  // in the group's flat buffer
+  int64_t first = 0;  // in the flat parameter
   View masters;
   View gradients;
   View weights;  // takes the new masters, rounded; none if the masters themselves serve
@@ -27,8 +27,8 @@ struct ShardUpdate {
 };
 
 // Runs an update where the masters live, and sends the new weights to wherever they are needed.
-// Offloaded, the next group's gradients come down and the last one's weights go up meanwhile.
-// The host must have waited for the compute stream since the weights were last used.
+// Offloaded, the next flat parameter's gradients come down and the last one's weights go up
+// meanwhile. The host must have waited for the compute stream since the weights were last used.
 class ShardUpdater {
  public:
   using Rule = std::function<void(const ShardUpdate&)>;
@@ -40,7 +40,7 @@ class ShardUpdater {
   void publish_masters();
 
  private:
-  // Pinned room for one group on its way between the device and the host.
+  // Pinned room for one flat parameter on its way between the device and the host.
   struct Staging {
     Tensor gradients;
     Tensor weights;
@@ -55,7 +55,7 @@ class ShardUpdater {
 
   ShardedState& state_;
   Kernels& host_kernels_;
-  std::vector<size_t> trained_;  // the groups that take turns
+  std::vector<size_t> trained_;  // the flat parameters that take turns
   std::array<Staging, 2> staging_;
 };
 

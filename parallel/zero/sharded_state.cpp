@@ -9,17 +9,17 @@
 
 namespace lockstep {
 
-ShardedState::ShardedState(std::vector<FlatParameter> groups, DType precision,
+ShardedState::ShardedState(std::vector<FlatParameter> layouts, DType precision,
                            const ParallelOptions& options, Backend& backend, Mesh& mesh,
                            std::span<const StageOwnership> ownerships)
     : backend_(backend),
       mesh_(mesh),
       options_(options),
       precision_(precision),
-      flats_(groups.size()) {
-  for (size_t index = 0; index < groups.size(); ++index) {
+      flats_(layouts.size()) {
+  for (size_t index = 0; index < layouts.size(); ++index) {
     ShardedParameter& flat = flats_[index];
-    flat.layout = std::move(groups[index]);
+    flat.layout = std::move(layouts[index]);
     flat.axes = mesh.layout().axes_of(flat.layout);
     flat.shards = &mesh.along(flat.axes.shard);
     flat.replicas = &mesh.along(flat.axes.replica);

@@ -64,8 +64,8 @@ using ReadElements =
 // a choice of which rows stay, and where.
 class ShardedState {
  public:
-  // `holdings` is by flat parameter; without it, this rank has them all.
-  ShardedState(std::vector<FlatParameter> groups, DType precision, const ParallelOptions& options,
+  // `ownerships` is by flat parameter; without it, this rank has them all.
+  ShardedState(std::vector<FlatParameter> layouts, DType precision, const ParallelOptions& options,
                Backend& backend, Mesh& mesh, std::span<const StageOwnership> ownerships = {});
   ShardedState(const ShardedState&) = delete;
   ShardedState& operator=(const ShardedState&) = delete;
@@ -74,8 +74,8 @@ class ShardedState {
   Mesh& mesh() const { return mesh_; }
   const ParallelOptions& options() const { return options_; }
   DType precision() const { return precision_; }
-  std::vector<ShardedParameter>& groups() { return flats_; }
-  const std::vector<ShardedParameter>& groups() const { return flats_; }
+  std::vector<ShardedParameter>& flats() { return flats_; }
+  const std::vector<ShardedParameter>& flats() const { return flats_; }
 
   // The rows that the flat parameter's masters cover.
   Tensor updated_rows(const ShardedParameter& flat, const Tensor& rows) const;

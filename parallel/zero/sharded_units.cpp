@@ -10,8 +10,8 @@ namespace {
 
 // By flat parameter: the first unit in these ranges that names it, or the chain's length.
 std::vector<size_t> first_users(std::span<const Unit> units, std::span<const UnitRange> ranges,
-                                size_t groups) {
-  std::vector<size_t> users(groups, units.size());
+                                size_t flat_count) {
+  std::vector<size_t> users(flat_count, units.size());
   for (const UnitRange& range : ranges) {
     for (size_t unit = range.first; unit < range.end; ++unit) {
       for (const size_t flat : units[unit].flats) users[flat] = std::min(users[flat], unit);
@@ -20,16 +20,16 @@ std::vector<size_t> first_users(std::span<const Unit> units, std::span<const Uni
   return users;
 }
 
-std::vector<size_t> first_users(std::span<const Unit> units, size_t groups) {
-  return first_users(units, std::array{UnitRange{0, units.size()}}, groups);
+std::vector<size_t> first_users(std::span<const Unit> units, size_t flat_count) {
+  return first_users(units, std::array{UnitRange{0, units.size()}}, flat_count);
 }
 
 }  // namespace
 
 std::vector<StageOwnership> stage_ownership(std::span<const Unit> units,
-                                            std::span<const UnitRange> chunks, size_t groups) {
-  const std::vector<size_t> first_here = first_users(units, chunks, groups);
-  std::vector<StageOwnership> ownerships(groups, StageOwnership::alone);
+                                            std::span<const UnitRange> chunks, size_t flat_count) {
+  const std::vector<size_t> first_here = first_users(units, chunks, flat_count);
+  std::vector<StageOwnership> ownerships(flat_count, StageOwnership::alone);
   for (size_t unit = 0; unit < units.size(); ++unit) {
     const auto has_unit = [&](const UnitRange& run) { return unit >= run.first && unit < run.end; };
     if (std::ranges::any_of(chunks, has_unit)) continue;
@@ -49,10 +49,10 @@ ShardedUnits::ShardedUnits(std::vector<Unit> units, std::vector<UnitRange> chunk
                            ShardedState& state, bool reproducible)
     : units_(std::move(units)),
       chunks_(std::move(chunks)),
-      owners_(first_users(units_, chunks_, state.groups().size())),
+      owners_(first_users(units_, chunks_, state.flats().size())),
       state_(state),
       gatherer_(state),
-      meter_(state, first_users(units_, state.groups().size()), units_.size(), reproducible),
+      meter_(state, first_users(units_, state.flats().size()), units_.size(), reproducible),
       dense_reducer_(state, {}, meter_, reproducible),
       expert_reducer_(state, state.mesh().layout().axes_of({.expert = true}), meter_,
                       reproducible) {}
@@ -78,7 +78,7 @@ void ShardedUnits::begin_gradient(int64_t micro_batches) {
     return !flat.is_trained() || reducer_of(flat).sums_locally(flat);
   };
   meter_.begin_step(micro_batches <= state_.mesh().data_size() ||
-                    std::ranges::all_of(state_.groups(), is_sent_once));
+                    std::ranges::all_of(state_.flats(), is_sent_once));
 }
 
 void ShardedUnits::end_gradient() {
@@ -87,9 +87,9 @@ void ShardedUnits::end_gradient() {
   meter_.end_step();
 }
 
-void ShardedUnits::hold(size_t unit) {
+void ShardedUnits::unshard(size_t unit) {
   gatherer_.expect({units_[unit].flats});
-  gatherer_.acquire(units_[unit].flats);
+  gatherer_.unshard(units_[unit].flats);
 }
 
 Function ShardedUnits::sharded(size_t unit, int64_t micro_step, Function function) {
@@ -97,9 +97,9 @@ Function ShardedUnits::sharded(size_t unit, int64_t micro_step, Function functio
     const ProfileRange range(state_.backend().device(), units_[unit].name.c_str());
     auto inner =
         std::make_shared<Tape>(tape.context(), tape.recording() ? Keep::everything : Keep::nothing);
-    gatherer_.acquire(units_[unit].flats);
+    gatherer_.unshard(units_[unit].flats);
     Tensor y = inner->forward(function, x.value);
-    gatherer_.release();
+    gatherer_.reshard();
     return tape.nest(x, std::move(y), [this, unit, micro_step, inner](Tensor dy) {
       return backward(unit, micro_step, *inner, std::move(dy));
     });
@@ -109,15 +109,15 @@ Function ShardedUnits::sharded(size_t unit, int64_t micro_step, Function functio
 Tensor ShardedUnits::backward(size_t unit, int64_t micro_step, Tape& tape, Tensor output_gradient) {
   const Unit& link = units_[unit];
   const ProfileRange range(state_.backend().device(), link.name.c_str());
-  if (link.backward_reads_weights) gatherer_.acquire(link.flats);
+  if (link.backward_reads_weights) gatherer_.unshard(link.flats);
   for (const size_t index : link.flats) {
-    const ShardedParameter& flat = state_.groups()[index];
+    const ShardedParameter& flat = state_.flats()[index];
     if (flat.is_trained()) reducer_of(flat).open(index, micro_step);
   }
   Tensor input_gradient = tape.backward(std::move(output_gradient));
-  if (link.backward_reads_weights) gatherer_.release();
+  if (link.backward_reads_weights) gatherer_.reshard();
   for (const size_t index : link.flats) {
-    const ShardedParameter& flat = state_.groups()[index];
+    const ShardedParameter& flat = state_.flats()[index];
     if (flat.is_trained() && owners_[index] == unit) reducer_of(flat).close(index, micro_step);
   }
   return input_gradient;

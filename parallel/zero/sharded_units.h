@@ -19,7 +19,7 @@ struct UnitRange {
 
 // By flat parameter: what a rank with these chunks of the chain has to do with it.
 std::vector<StageOwnership> stage_ownership(std::span<const Unit> units,
-                                            std::span<const UnitRange> chunks, size_t groups);
+                                            std::span<const UnitRange> chunks, size_t flat_count);
 
 // Wraps a model's units, so that each finds its weights there and its gradients taken care of.
 class ShardedUnits {
@@ -41,9 +41,9 @@ class ShardedUnits {
   // A rank with no micro-batch in this micro-step passes a function that does nothing.
   Function sharded(size_t unit, int64_t micro_step, Function function);
 
-  // Between steps: keeps a unit's weights gathered, until let_go().
-  void hold(size_t unit);
-  void release() { gatherer_.release(); }
+  // Between steps: keeps a unit's weights gathered, until reshard().
+  void unshard(size_t unit);
+  void reshard() { gatherer_.reshard(); }
 
  private:
   GradientReducer& reducer_of(const ShardedParameter& flat) {
@@ -53,8 +53,8 @@ class ShardedUnits {
 
   std::vector<Unit> units_;
   std::vector<UnitRange> chunks_;
-  std::vector<size_t>
-      owners_;  // by flat parameter: its first user here, whose backward pass comes last
+  // By flat parameter: its first user here, whose backward pass comes last.
+  std::vector<size_t> owners_;
   ShardedState& state_;
   WeightGatherer gatherer_;
   GradientMeter meter_;

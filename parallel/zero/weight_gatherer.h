@@ -16,9 +16,9 @@ class WeightGatherer {
 
   // The coming uses, in order; the same on every rank.
   void expect(std::deque<FlatIndices> uses);
-  // `groups` must be the next use.
-  void acquire(const FlatIndices& groups);
-  void release();
+  // `flats` must be the next use.
+  void unshard(const FlatIndices& flats);
+  void reshard();
 
  private:
   struct Gathered {
@@ -26,7 +26,7 @@ class WeightGatherer {
     TransferPtr arrival;
   };
 
-  void start_gathering(const FlatIndices& groups);
+  void start_gathering(const FlatIndices& flats);
 
   ShardedState& state_;
   std::deque<FlatIndices> uses_;

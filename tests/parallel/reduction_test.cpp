@@ -1,5 +1,5 @@
 // Each route by itself, with all the ranks of a group taking turns in one process.
-#include "parallel/comm/reduction.h"
+#include "parallel/zero/reduction.h"
 
 #include <fmt/ranges.h>
 #include <gmock/gmock.h>

@@ -167,11 +167,11 @@ std::vector<double> ShardedModel::output_squares(const MicroBatchIterator& batch
 }
 
 void ShardedModel::hold_head() {
-  if (holds_head()) parts_->units.hold(units().size() - 1);
+  if (holds_head()) parts_->units.unshard(units().size() - 1);
 }
 
 void ShardedModel::release_head() {
-  if (holds_head()) parts_->units.release();
+  if (holds_head()) parts_->units.reshard();
 }
 
 Tensor ShardedModel::sum_over_ranks(const Tensor& values) {

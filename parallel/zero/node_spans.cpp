@@ -1,4 +1,4 @@
-#include "parallel/comm/node_spans.h"
+#include "parallel/zero/node_spans.h"
 
 #include <algorithm>
 

@@ -4,8 +4,8 @@
 #include <memory>
 
 #include "parallel/comm/communicator.h"
-#include "parallel/comm/node_spans.h"
 #include "parallel/zero/gradient_format.h"
+#include "parallel/zero/node_spans.h"
 
 // The routes by which each rank of a group gets the sum of every sender's row for it. Sums are
 // always fp32, and a rank's own term is never packed.

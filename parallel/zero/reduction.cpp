@@ -1,4 +1,4 @@
-#include "parallel/comm/reduction.h"
+#include "parallel/zero/reduction.h"
 
 #include <algorithm>
 #include <optional>
