@@ -57,6 +57,7 @@ class Tape {
   // The rest is for ops.
   const TapeContext& context() const { return context_; }
   Kernels& kernels() const { return context_.backend.kernels(); }
+  Keep keep() const { return keep_; }
   bool recording() const { return keep_ != Keep::nothing; }
 
   Tensor per_token(DType dtype, int64_t tokens, int64_t cols) const;

@@ -34,7 +34,9 @@ std::vector<View> WeightBuffer::claim_idle_gradients(int64_t count) {
 
 Tensor WeightBuffer::detach_gradients(int64_t expected) {
   int64_t written = 0;
-  for (const auto& [offset, count] : written_) written += count;
+  const int64_t size = gradients_.size() / terms_;
+  // A stack of experts may reach into the padding.
+  for (const auto& [offset, count] : written_) written += std::min(count, expected - offset % size);
   require(written == expected * terms_, "{} of a flat parameter's {} weights got a gradient",
           written, expected * terms_);
   return std::exchange(gradients_, {});

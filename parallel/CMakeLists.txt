@@ -1,6 +1,6 @@
 find_package(MPI REQUIRED COMPONENTS C)
 
-lockstep_library(parallel FOLDERS comm pipeline tensor zero
+lockstep_library(parallel FOLDERS comm expert pipeline tensor zero
                  PUBLIC lockstep_autograd lockstep_cuda
                  PRIVATE lockstep_nccl_headers MPI::MPI_C OpenMP::OpenMP_CXX)
 # Only MPI's C interface is used.

@@ -5,6 +5,11 @@
 
 namespace lockstep {
 
+ExpertRange experts_of(int64_t experts, ExpertPart part) {
+  const int64_t first = ceil_div(experts * part.rank, part.size);
+  return {first, ceil_div(experts * (part.rank + 1), part.size) - first};
+}
+
 TensorSlice split_slice(int axis, int64_t extent, int64_t granule, TensorPart part) {
   if (part.size == 1) return {};
   const int64_t granules = extent / granule;

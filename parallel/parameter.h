@@ -23,6 +23,15 @@ struct ExpertPart {
   int size = 1;
 };
 
+struct ExpertRange {
+  int64_t first = 0;
+  int64_t count = 0;
+};
+
+// Those of a layer's experts that the rank holds. Shares differ by at most one, and no rank's is
+// larger than the first's.
+ExpertRange experts_of(int64_t experts, ExpertPart part);
+
 // The indices [first, first + count) along one axis of a parameter. By default, all of it, which
 // every rank of the tensor group then holds.
 struct TensorSlice {
@@ -69,7 +78,9 @@ struct FlatParameter {
   std::string name;
   std::vector<Parameter> parameters;
   bool frozen = false;  // weights only: no gradient, masters or optimizer states
-  bool expert = false;  // has only this expert rank's routed experts
+  // Has only this expert rank's routed experts. Each begins at a multiple of kNormBlock, so that
+  // the gradient's norm has the same bits at any expert degree; gaps between parameters hold zeros.
+  bool expert = false;
   // State that is saved but gets no gradient, such as a router's bias. It is fp32 in any precision,
   // and stays whole on the device.
   bool buffer = false;

@@ -62,6 +62,9 @@ void run_pipeline_schedule(ShardedUnits& units, PipelineShape shape, int64_t mic
     if (!instruction.action) continue;
     const Action& action = *instruction.action;
     InFlight& state = state_of(action.micro_step);
+    if (action.kind == Action::backward && state.step.before_backward) {
+      std::exchange(state.step.before_backward, nullptr)();
+    }
     Tensor input = p2p.take(action);
     p2p.put(action, run_action(units, action, state, keep, std::move(input)));
     const bool is_last = with_backward ? action.kind == Action::backward && action.chunk == 0

@@ -17,7 +17,8 @@ struct MicroStep {
   // The shape of what this rank passes to the next stage, and gets from the one before.
   int64_t activation_rows = 0;
   int64_t activation_cols = 0;
-  // Called once its last op is on the stream. May be empty.
+  // Called before its first backward op, and once its last op is on the stream. Both may be empty.
+  std::function<void()> before_backward;
   std::function<void()> end;
 };
 

@@ -13,6 +13,18 @@ Tensor by_replica(const Tensor& row, const Communicator& replicas) {
   return row.reshaped(replicas.size(), row.size() / replicas.size());
 }
 
+void zero_padding(const FlatParameter& layout, const View& rows, Device& device) {
+  int64_t first = 0;
+  const auto zero_until = [&](int64_t end) {
+    if (first < end) device.zero(rows.flat_range(first, end - first), Stream::compute);
+  };
+  for (const Parameter& parameter : layout.parameters) {
+    zero_until(parameter.offset);
+    first = parameter.offset + parameter.size();
+  }
+  zero_until(rows.size());
+}
+
 }  // namespace
 
 void GradientReducer::Row::advance() {
@@ -66,13 +78,10 @@ void GradientReducer::open(size_t index, int64_t micro_step) {
   const Write write = in_place && micro_step > 0 ? Write::accumulate : Write::overwrite;
   // No op writes the padding, and the norm reads it. Resident padding stays zero, unless it shared
   // a packed block with an overflow.
-  const int64_t used = flat.layout.size();
-  const int64_t size = ranks * flat.shard_size;
   const bool packs_blocks = state_.options().gradient_compression == Compression::int8;
-  if (used < size && (!in_place || (packs_blocks && micro_step == 0))) {
+  if (!in_place || (packs_blocks && micro_step == 0)) {
     for (int term = 0; term < terms_; ++term) {
-      state_.backend().device().zero(rows.flat_range(term * size + used, size - used),
-                                     Stream::compute);
+      zero_padding(flat.layout, rows.row_range(term * ranks, ranks), state_.backend().device());
     }
   }
   flat.buffer.attach_gradients(std::move(rows), write, terms_);

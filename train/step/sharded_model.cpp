@@ -50,8 +50,11 @@ class ShardedModel::Parts {
   void run(const MicroBatchIterator& batches, bool with_backward, const View& unit_bins = {}) {
     run_pipeline_schedule(units, pipeline_shape(config.parallel), batches.micro_batches,
                           with_backward, [&](int64_t micro_step, bool has_micro_batch) {
-                            return has_micro_batch ? with_inputs(batches, micro_step, unit_bins)
-                                                   : without_inputs();
+                            MicroStep step = has_micro_batch
+                                                 ? with_inputs(batches, micro_step, unit_bins)
+                                                 : without_inputs();
+                            step.before_backward = batches.before_backward;
+                            return step;
                           });
   }
 

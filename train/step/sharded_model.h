@@ -24,6 +24,8 @@ struct MicroBatchIterator {
   std::function<const DecoderInputs&(int64_t micro_step)> begin;
   // Called once the micro-step's last op on this rank, backward or forward, is on the stream.
   std::function<void(int64_t micro_step)> end;
+  // Called before each micro-step's backward pass, also where this rank has no micro-batch in it.
+  std::function<void()> before_backward;
 };
 
 // A model spread over the mesh: its state, and the decoder wrapped in sharding, recompute and the
