@@ -59,6 +59,7 @@ class Tape {
   Kernels& kernels() const { return context_.backend.kernels(); }
   Keep keep() const { return keep_; }
   bool recording() const { return keep_ != Keep::nothing; }
+  bool keeps_everything() const { return keep_ == Keep::everything; }
 
   Tensor per_token(DType dtype, int64_t tokens, int64_t cols) const;
   Tensor like(const View& other) const { return per_token(other.dtype, other.rows, other.cols); }

@@ -168,7 +168,8 @@ std::string describe(const std::vector<Change>& changes) {
 
 RunIdentity identity_of(const Config& config, const RunFacts& facts) {
   RunIdentity identity{shape_settings(config.model.shape), facts.data_fingerprints};
-  identity.settings["train.precision"] = fmt::format("\"{}\"", name_of(facts.precision));
+  identity.settings["train.precision"] =
+      fmt::format("\"{}\"", config.train.precision_name(facts.precision));
   identity.settings[kSharesKey] = fmt::format("[{}]", fmt::join(shares_of(config.data.train), ","));
   identity.settings.insert(config.values.begin(), config.values.end());
   identity.teacher = facts.teacher;

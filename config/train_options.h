@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <optional>
+#include <string_view>
 
 #include "core/dtype.h"
 #include "model/options.h"
@@ -21,12 +22,16 @@ struct TrainOptions {
   int64_t micro_batch = 1;
   bool chooses_micro_batch = false;  // the config says auto
   std::optional<DType> precision;    // default: bf16 where every rank's hardware has it, else fp32
+  bool fp8 = false;                  // the blocks' products are in FP8; `precision` is then bf16
   Recompute recompute = Recompute::none;
   std::optional<int64_t> recompute_layers;  // only the first K blocks; default: all
   bool reproducible = false;
   ObjectiveKind objective = ObjectiveKind::lm;
   std::optional<double> max_minutes;
   int64_t max_skipped_steps = 10;  // non-finite steps in a row that stop the run
+
+  // The value of train.precision for a run that computes in `wide`.
+  std::string_view precision_name(DType wide) const { return fp8 ? "fp8" : name_of(wide); }
 };
 
 struct DistillOptions {

@@ -115,7 +115,8 @@ std::vector<SourceLoss> evaluate_sources(const Config& config, WeightSource& wei
   if (data.has_text()) warn_if_bytes_are_a_guess(config, notify);
   ShardedModel model(config, config.model, placement, ShardedModel::Use::frozen);
   model.fill_frozen(weights);
-  notify(fmt::format("evaluating in {} on {}, in rows of {} tokens", name_of(placement.precision),
+  notify(fmt::format("evaluating in {} on {}, in rows of {} tokens",
+                     config.train.precision_name(placement.precision),
                      placement.backend->device().name(), config.data.seq_len));
 
   SourceScorer scorer(data, model, world, notify);

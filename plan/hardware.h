@@ -28,7 +28,10 @@ struct Hardware {
   double offload_rate = 0;  // between the device and its host
   double host_memory_rate = 0;
 
-  double peak_flops(DType dtype) const { return dtype == DType::fp32 ? fp32_flops : half_flops; }
+  double peak_flops(DType dtype) const {
+    if (is_fp8(dtype) && is_gpu) return 2 * half_flops;
+    return dtype == DType::fp32 ? fp32_flops : half_flops;
+  }
 };
 
 Hardware assumed_gpu();

@@ -79,10 +79,10 @@ void add_summary(Page& page, const Plan& plan, const PlanTotals& totals) {
     page.text +=
         fmt::format(", frozen, and {} in adapters", format_count(totals.trained_parameters));
   }
-  page.text +=
-      fmt::format(", in {}, on {} {} rank{} ({} a node): {}\n", name_of(plan.precision),
-                  cluster.ranks, cluster.hardware.is_gpu ? "GPU" : "CPU",
-                  cluster.ranks == 1 ? "" : "s", cluster.ranks_per_node, describe(plan.layout));
+  page.text += fmt::format(", in {}, on {} {} rank{} ({} a node): {}\n",
+                           plan.config.train.precision_name(plan.precision), cluster.ranks,
+                           cluster.hardware.is_gpu ? "GPU" : "CPU", cluster.ranks == 1 ? "" : "s",
+                           cluster.ranks_per_node, describe(plan.layout));
   const OrderedJson settings = chosen_settings(config, false);
   page.text += fmt::format(
       "ZeRO stage {}, offload {}, recompute {}{}; a rank's micro-batches: {} of {} x {} tokens\n",
@@ -187,7 +187,7 @@ std::string plan_as_json(const Plan& plan, const std::optional<Choice>& choice) 
                       {"ranks_per_node", plan.cluster.ranks_per_node},
                       {"device", is_gpu ? "cuda" : "cpu"},
                       {"memory_is_estimate", is_gpu},
-                      {"precision", name_of(plan.precision)},
+                      {"precision", plan.config.train.precision_name(plan.precision)},
                       {"layout",
                        {{"tensor", plan.layout.tensor},
                         {"pipeline", plan.layout.pipeline},

@@ -15,6 +15,21 @@ ValueKind<double> epoch_count() {
           }};
 }
 
+Key precision_key(TrainOptions& train) {
+  enum class Word : uint8_t { fp32, bf16, fp16, fp8 };  // the first three as in DType
+  const auto kind = or_auto(one_of<Word>({"fp32", "bf16", "fp16", "fp8"}));
+  return {"train.precision",
+          [&train, read = kind.read](const Setting& setting) {
+            const std::optional<Word> word = read(setting);
+            train.fp8 = word == Word::fp8;
+            train.precision.reset();
+            if (word) train.precision = train.fp8 ? DType::bf16 : static_cast<DType>(*word);
+          },
+          [&train] {
+            return json_string(train.precision ? train.precision_name(*train.precision) : "auto");
+          }};
+}
+
 }  // namespace
 
 std::vector<Key> train_keys(TrainOptions& train) {
@@ -24,7 +39,7 @@ std::vector<Key> train_keys(TrainOptions& train) {
       key("train.global_batch", train.global_batch, whole_number(1, kMostCount)),
       chosen_key("train.micro_batch", train.micro_batch, train.chooses_micro_batch,
                  whole_number(1, kMostCount)),
-      key("train.precision", train.precision, or_auto(one_of<DType>({"fp32", "bf16", "fp16"}))),
+      precision_key(train),
       key("train.recompute", train.recompute, one_of<Recompute>({"none", "selective", "full"})),
       key("train.recompute_layers", train.recompute_layers, or_null(whole_number(0, kMostCount))),
       key("train.reproducible", train.reproducible, boolean()),

@@ -127,7 +127,11 @@ Config generation_config(const StoredModel& model, std::span<const std::string> 
   check_overrides(UserSettings(overrides), with_token_keys({"run.seed"}), notify);
   std::vector<std::string> assignments = inherited_from(model, with_token_keys({}));
   assignments.insert(assignments.end(), overrides.begin(), overrides.end());
-  Config config = resolved(UserSettings(assignments));
+  const UserSettings settings(assignments);
+  Config config = resolved(settings);
+  if (config.train.fp8) {
+    settings.refuse_key("train.precision", "is fp8, which only train and eval take; use bf16");
+  }
   config.parallel = {};
   // The same seed gives the same text, so no kernel whose bits vary is used.
   config.train.reproducible = true;

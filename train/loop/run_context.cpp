@@ -63,7 +63,8 @@ void announce(RunContext& run, int64_t last_step) {
   }
   run.peak = peak_of(run);
   console.say(fmt::format("training {} in {} to step {}, in {}", parameters_text(config.model),
-                          name_of(placement.precision), last_step, run.folder.path().string()));
+                          config.train.precision_name(placement.precision), last_step,
+                          run.folder.path().string()));
   console.say(
       fmt::format("ranks: {} on {}{}, threads each: {}, ZeRO stage {}, rows a micro-batch: {}",
                   run.world.size(), run.device().name(), layout_text(placement.mesh->layout()),
@@ -77,16 +78,17 @@ void announce(RunContext& run, int64_t last_step) {
 }
 
 JsonFields launch_fields(const RunContext& run) {
-  JsonFields details = {{"parameters", parameter_count(run.config.model.shape)},
-                        {"trained_parameters", trained_parameter_count(run.config.model)},
-                        {"precision", std::string(name_of(run.placement.precision))},
-                        {"device", run.device().name()},
-                        {"ranks", int64_t{run.world.size()}},
-                        {"layout", describe(run.placement.mesh->layout())},
-                        {"micro_batch", run.config.train.micro_batch},
-                        {"zero_stage", run.config.parallel.zero_stage},
-                        {"attention", run.kernels.attention()},
-                        {"peak_flops_per_rank", run.peak.flops_per_second}};
+  JsonFields details = {
+      {"parameters", parameter_count(run.config.model.shape)},
+      {"trained_parameters", trained_parameter_count(run.config.model)},
+      {"precision", std::string(run.config.train.precision_name(run.placement.precision))},
+      {"device", run.device().name()},
+      {"ranks", int64_t{run.world.size()}},
+      {"layout", describe(run.placement.mesh->layout())},
+      {"micro_batch", run.config.train.micro_batch},
+      {"zero_stage", run.config.parallel.zero_stage},
+      {"attention", run.kernels.attention()},
+      {"peak_flops_per_rank", run.peak.flops_per_second}};
   if (run.world.is_root() && run.device().is_host() && !run.config.run.peak_tflops) {
     const PeakRate measured = run.placement.backend->kernels().peak_rate(run.placement.precision);
     details.emplace_back("matmul_flops_per_rank", measured.flops_per_second);

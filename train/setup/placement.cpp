@@ -34,6 +34,14 @@ DType best_precision(const Kernels& kernels, World& world) {
   return everywhere ? DType::bf16 : DType::fp32;
 }
 
+void require_fp8(Backend& backend, World& world) {
+  const bool has_it = backend.kernels().is_native(DType::e4m3);
+  const std::string card = first_error(world, has_it ? "" : backend.device().name());
+  if (card.empty()) return;
+  refuse("train.precision is fp8, which needs a GPU of sm_89 or later, and {} is older; use bf16",
+         card);
+}
+
 }  // namespace
 
 Placement place(const Config& config, World& world, const Notify& notify) {
@@ -56,6 +64,7 @@ Placement place(const Config& config, World& world, const Notify& notify) {
   };
   const Connect connect = gpu && world.size() > 1 ? connect_by_nccl(world, device) : by_mpi;
   placement.mesh = std::make_unique<Mesh>(std::move(layout), world.rank(), device, connect);
+  if (config.train.fp8 && gpu) require_fp8(*placement.backend, world);
   const DType best = best_precision(placement.backend->kernels(), world);
   placement.precision = precision_of(config, best, gpu.has_value());
   return placement;
