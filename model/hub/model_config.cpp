@@ -109,7 +109,12 @@ class ConfigReader {
     if (at("architectures") != json::array({also})) {
       allow_only("architectures", json::array({family.architecture}));
     }
-    allow_only("quantization_config", nullptr);
+    if (const json quantization = at("quantization_config");
+        !quantization.is_null() &&
+        !(quantization.contains("quant_method") && quantization["quant_method"] == "fp8")) {
+      refuse("{}: quantization_config is {:.200}, but the only quant_method that is read is fp8",
+             file_, quantization.dump());
+    }
     allow_only("partial_rotary_factor", 1);
     allow_only("rope_interleaved", false);
     allow_only("scale_attn_weights", true);

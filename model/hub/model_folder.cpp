@@ -12,6 +12,7 @@
 #include "core/error.h"
 #include "core/file.h"
 #include "model/family.h"
+#include "model/hub/block_scales.h"
 #include "model/hub/file_tensors.h"
 #include "model/hub/model_config.h"
 #include "model/hub/safetensors.h"
@@ -50,6 +51,7 @@ class FolderWeights final : public WeightSource {
     } else {
       refuse_without_weights(folder_);
     }
+    attach_block_scales(folder_ / kConfigJson, entries_);
     const std::vector<FileTensor> expected = model_file_tensors(shape);
     if (shape.tie_word_embeddings) tie_head(expected.front().stored.name);
     locate(expected);

@@ -73,9 +73,10 @@ DType dtype_of(const File& file, const std::string& name, const json& entry) {
   const auto dtype = entry.find("dtype");
   if (dtype == entry.end() || !dtype->is_string()) refuse_damaged(file, name + " has no dtype");
   if (is_derived_table(name) && (*dtype == "BOOL" || *dtype == "U8")) return DType::byte;
+  if (*dtype == "F8_E4M3") return DType::e4m3;
   const auto* known = std::find(kDTypeNames.begin(), kDTypeNames.end(), dtype->get<std::string>());
   if (known == kDTypeNames.end()) {
-    refuse("{}: {} is stored as {}; only F32, BF16 and F16 can be read, and no quantised weights",
+    refuse("{}: {} is stored as {}; only F32, BF16, F16 and F8_E4M3 can be read",
            file.path().string(), name, dtype->dump());
   }
   return static_cast<DType>(known - kDTypeNames.begin());

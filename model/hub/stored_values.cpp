@@ -1,17 +1,44 @@
 #include "model/hub/stored_values.h"
 
+#include <algorithm>
 #include <cstddef>
 #include <vector>
 
+#include "core/error.h"
 #include "core/half.h"
+#include "core/integers.h"
 
 namespace lockstep {
+namespace {
+
+void apply_block_scales(const StoredValues& stored, int64_t first, std::span<float> values) {
+  const StoredValues::Blocks& blocks = stored.blocks;
+  if (!blocks.scales) refuse("{} has FP8 values without scales", stored.file->path().string());
+  const int64_t cols = stored.tensor.shape.back();
+  const int64_t rows = stored.tensor.shape[stored.tensor.shape.size() - 2];
+  std::vector<float> scales(ceil_div(cols, blocks.cols));
+  int64_t loaded = -1;
+  for (int64_t done = 0; done < std::ssize(values);) {
+    const int64_t row = (first + done) / cols;
+    const int64_t col = (first + done) % cols;
+    const int64_t band = row / rows * ceil_div(rows, blocks.rows) + row % rows / blocks.rows;
+    if (band != loaded) blocks.scales->read(band * std::ssize(scales), scales);
+    loaded = band;
+    const int64_t count =
+        std::min({blocks.cols - col % blocks.cols, cols - col, std::ssize(values) - done});
+    for (float& value : values.subspan(done, count)) value *= scales[col / blocks.cols];
+    done += count;
+  }
+}
+
+}  // namespace
 
 void StoredValues::read(int64_t first, std::span<float> values) const {
   const int64_t width = size_of(tensor.dtype);
   std::vector<std::byte> stored(values.size() * width);
   file->read_exactly(tensor.start + first * width, stored);
   decode(stored.data(), tensor.dtype, values);
+  if (is_fp8(tensor.dtype)) apply_block_scales(*this, first, values);
 }
 
 // From each stored row, the part that the range's own rows cross.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <span>
 
 #include "core/file.h"
@@ -12,6 +13,13 @@ namespace lockstep {
 struct StoredValues {
   const File* file = nullptr;
   StoredTensor tensor;
+  // An FP8 tensor has a scale for each block of its last two axes. Those at the edges may be
+  // smaller.
+  struct Blocks {
+    std::shared_ptr<const StoredValues> scales;
+    int64_t rows = 0;
+    int64_t cols = 0;
+  } blocks;
 
   // Elements [first, first + values.size()) in row-major order.
   void read(int64_t first, std::span<float> values) const;
