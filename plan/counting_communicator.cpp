@@ -32,12 +32,6 @@ class CountingCommunicator final : public Communicator {
     return transfer_until(device_, ready, {values});
   }
 
-  TransferPtr all_to_all(const Tensor& outgoing, const Tensor& incoming, int /*senders*/,
-                         const EventPtr& ready) override {
-    const double row = static_cast<double>(incoming.bytes()) / size();
-    take(1, row * (near_ - 1), row * far_);
-    return transfer_until(device_, ready, {outgoing, incoming});
-  }
   TransferPtr exchange(const std::vector<P2POp>& sends, const std::vector<P2POp>& receives,
                        const EventPtr& ready) override {
     double near_bytes = 0;

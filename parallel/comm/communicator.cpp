@@ -16,10 +16,6 @@ class SingleCommunicator final : public Communicator {
   TransferPtr all_gather(const Tensor& rows, const EventPtr& ready) override {
     return transfer_until(device_, ready, {rows});
   }
-  TransferPtr all_to_all(const Tensor& /*outgoing*/, const Tensor& /*incoming*/, int /*senders*/,
-                         const EventPtr& ready) override {
-    return transfer_until(device_, ready, {});
-  }
   bool prefers_reduce_scatter() const override { return false; }
   TransferPtr reduce_scatter(const Tensor& /*rows*/, const EventPtr& /*ready*/) override {
     return nullptr;
@@ -27,9 +23,10 @@ class SingleCommunicator final : public Communicator {
   TransferPtr all_reduce(const Tensor& values, const EventPtr& ready) override {
     return transfer_until(device_, ready, {values});
   }
-  TransferPtr exchange(const std::vector<P2POp>& /*sends*/, const std::vector<P2POp>& /*receives*/,
-                       const EventPtr& /*ready*/) override {
-    fail("a lone rank has no other to exchange with");
+  TransferPtr exchange(const std::vector<P2POp>& sends, const std::vector<P2POp>& receives,
+                       const EventPtr& ready) override {
+    require(sends.empty() && receives.empty(), "a lone rank has no other to exchange with");
+    return transfer_until(device_, ready, {});
   }
   void progress() override {}
   void block_host(const EventPtr& event) override { event->block_host(); }
@@ -47,6 +44,20 @@ std::vector<Tensor> tensors_of(const std::vector<P2POp>& sends,
   for (const P2POp& op : sends) tensors.push_back(op.values);
   for (const P2POp& op : receives) tensors.push_back(op.values);
   return tensors;
+}
+
+// Peers in rotated order, so that no rank is everyone's first.
+TransferPtr Communicator::all_to_all(const Tensor& outgoing, const Tensor& incoming, int senders,
+                                     const EventPtr& ready) {
+  std::vector<P2POp> sends;
+  std::vector<P2POp> receives;
+  for (int distance = 1; distance < size(); ++distance) {
+    const int ahead = (rank() + distance) % size();
+    const int behind = (rank() + size() - distance) % size();
+    if (rank() < senders) sends.push_back({ahead, outgoing.row_range(ahead, 1)});
+    if (behind < senders) receives.push_back({behind, incoming.row_range(behind, 1)});
+  }
+  return exchange(sends, receives, ready);
 }
 
 std::unique_ptr<Communicator> make_single_communicator(Device& device) {

@@ -35,11 +35,6 @@ class Communicator {
   // In place, by rank: row r of rank r reaches every rank.
   virtual TransferPtr all_gather(const Tensor& rows, const EventPtr& ready) = 0;
 
-  // Both by rank: each rank s < senders sends its row r to row s of rank r. Nothing is sent to
-  // oneself, and ranks from `senders` on may pass no `outgoing`.
-  virtual TransferPtr all_to_all(const Tensor& outgoing, const Tensor& incoming, int senders,
-                                 const EventPtr& ready) = 0;
-
   // In place, by rank, in fp32: row r of rank r becomes the sum of every rank's row r, added in an
   // order of the library's choosing. Returns null, having done nothing, unless
   // prefers_reduce_scatter().
@@ -53,11 +48,18 @@ class Communicator {
   // In place: the sum over ranks of int64 values. Only for a group of all the world's ranks.
   virtual TransferPtr all_reduce(const Tensor& values, const EventPtr& ready) = 0;
 
-  // Only for the ranks involved. Between two ranks, sends meet receives in the order of posting,
-  // and have their size. A send may wait for its receive, and holds up whatever follows it; those
-  // of one call advance together.
+  // Batched sends and receives, which make an all-to-all with varying counts. Only for the ranks
+  // involved. Between two ranks, sends meet receives in the order of posting, and have their size.
+  // A send may wait for its receive, and holds up whatever follows it; those of one call advance
+  // together.
   virtual TransferPtr exchange(const std::vector<P2POp>& sends, const std::vector<P2POp>& receives,
                                const EventPtr& ready) = 0;
+
+  // An exchange with equal counts.
+  // Both by rank: each rank s < senders sends its row r to row s of rank r. Nothing is sent to
+  // oneself, and ranks from `senders` on may pass no `outgoing`.
+  TransferPtr all_to_all(const Tensor& outgoing, const Tensor& incoming, int senders,
+                         const EventPtr& ready);
 
   // Lets collectives advance where they need the host for that. Cheap: call it between kernels.
   virtual void progress() = 0;

@@ -33,11 +33,6 @@ class MeteredCommunicator final : public Communicator {
     count_collective(rows.bytes() / size());
     return timed(inner_.all_gather(rows, ready));
   }
-  TransferPtr all_to_all(const Tensor& outgoing, const Tensor& incoming, int senders,
-                         const EventPtr& ready) override {
-    if (rank() < senders) count_for_each_peer(outgoing.bytes() / size());
-    return timed(inner_.all_to_all(outgoing, incoming, senders, ready));
-  }
   TransferPtr reduce_scatter(const Tensor& rows, const EventPtr& ready) override {
     TransferPtr transfer = inner_.reduce_scatter(rows, ready);
     if (transfer) count_collective(rows.bytes() / size());
@@ -63,14 +58,11 @@ class MeteredCommunicator final : public Communicator {
     sent_.bytes += bytes;
     if (is_remote_[peer]) sent_.between_nodes += bytes;
   }
-  void count_for_each_peer(int64_t bytes) {
-    for (int peer = 0; peer < size(); ++peer) {
-      if (peer != rank()) count(peer, bytes);
-    }
-  }
   void count_collective(int64_t row_bytes) {
     if (!uses_rings()) {
-      count_for_each_peer(row_bytes);
+      for (int peer = 0; peer < size(); ++peer) {
+        if (peer != rank()) count(peer, row_bytes);
+      }
       return;
     }
     const int64_t bytes = row_bytes * (size() - 1);

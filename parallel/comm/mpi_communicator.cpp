@@ -68,19 +68,9 @@ class MpiCommunicator final : public Communicator {
   TransferPtr all_gather(const Tensor& rows, const EventPtr& /*ready*/) override {
     auto transfer = start({rows});
     for (int distance = 1; distance < size(); ++distance) {
-      transfer->receive(rows.row_range(behind(distance), 1), behind(distance));
-      transfer->send(rows.row_range(rank(), 1), ahead(distance));
-    }
-    return transfer;
-  }
-
-  TransferPtr all_to_all(const Tensor& outgoing, const Tensor& incoming, int senders,
-                         const EventPtr& /*ready*/) override {
-    auto transfer = start({outgoing, incoming});
-    for (int distance = 1; distance < size(); ++distance) {
-      const int source = behind(distance);
-      if (source < senders) transfer->receive(incoming.row_range(source, 1), source);
-      if (rank() < senders) transfer->send(outgoing.row_range(ahead(distance), 1), ahead(distance));
+      const int behind = (rank() + size() - distance) % size();
+      transfer->receive(rows.row_range(behind, 1), behind);
+      transfer->send(rows.row_range(rank(), 1), (rank() + distance) % size());
     }
     return transfer;
   }
@@ -113,10 +103,6 @@ class MpiCommunicator final : public Communicator {
   void block_host(const EventPtr& event) override { event->block_host(); }
 
  private:
-  // Peers in rotated order, so that no rank is everyone's first.
-  int ahead(int distance) const { return (rank() + distance) % size(); }
-  int behind(int distance) const { return ahead(size() - distance); }
-
   std::unique_ptr<MpiTransfer> start(std::vector<Tensor> held) {
     return std::make_unique<MpiTransfer>(channel_, std::move(held));
   }

@@ -138,19 +138,6 @@ class NcclCommunicator final : public Communicator {
     });
   }
 
-  TransferPtr all_to_all(const Tensor& outgoing, const Tensor& incoming, int senders,
-                         const EventPtr& ready) override {
-    return run(ready, {outgoing, incoming}, [&] {
-      check(api_.ncclGroupStart());
-      for (int peer = 0; peer < size(); ++peer) {
-        if (peer == rank()) continue;
-        if (rank() < senders) pass(api_.ncclSend, outgoing.row_range(peer, 1), peer);
-        if (peer < senders) pass(api_.ncclRecv, incoming.row_range(peer, 1), peer);
-      }
-      return api_.ncclGroupEnd();
-    });
-  }
-
   bool prefers_reduce_scatter() const override { return true; }
   bool uses_rings() const override { return true; }
   TransferPtr reduce_scatter(const Tensor& rows, const EventPtr& ready) override {

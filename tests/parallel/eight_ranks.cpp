@@ -107,14 +107,14 @@ TrialOutcome train_on(const Config& config, const Placement& placement) {
   const StepBatch valid = batch_of(3, 0, *placement.mesh);
   outcome.valid_loss = trainer.evaluate(valid).loss;
   trainer.synchronize();
-  for (const ParameterShard& piece : trainer.shards(ShardExtent::updated).masters) {
-    for_each_run(*piece.parameter, piece.first, piece.values.size(), [&](const ElementRun& run) {
-      const float* first = piece.values.as<float>() + run.done;
-      outcome.masters[{piece.parameter->name, run.whole_first}].assign(first, first + run.count);
+  for (const ParameterShard& shard : trainer.shards(ShardExtent::updated).masters) {
+    for_each_run(*shard.parameter, shard.first, shard.values.size(), [&](const ElementRun& run) {
+      const float* first = shard.values.as<float>() + run.done;
+      outcome.masters[{shard.parameter->name, run.whole_first}].assign(first, first + run.count);
     });
   }
-  for (const ParameterShard& piece : trainer.shards(ShardExtent::unique).masters) {
-    outcome.unique_elements += piece.values.size();
+  for (const ParameterShard& shard : trainer.shards(ShardExtent::unique).masters) {
+    outcome.unique_elements += shard.values.size();
   }
   return outcome;
 }
@@ -249,7 +249,7 @@ TEST(Reproducible, TheChainFromNodeToNodeKeepsTheBits) {
     Trainer trainer(settings, placement);
     initialise(trainer);
     const Traffic before = placement.mesh->sent(Axis::shard);
-    // Three rounds, the last with a sender on two of the nodes.
+    // Three micro-steps, the last with a sender on two of the nodes.
     const StepResult step = trainer.step(batch_of(21, 0, *placement.mesh), 1e-2);
     trainer.synchronize();
     return std::pair(step.gradient_hash, placement.mesh->sent(Axis::shard) - before);
@@ -293,12 +293,12 @@ TEST(Evidence, TakesOnePassOverARanksGradientAStepUnlessAskedForAll) {
     return std::pair(step.rank_norms,
                      trainer.model().gradient_metrics().ranks_cover_all_micro_batches);
   };
-  const auto [first_round, whole] = norms(8, 2, RankNorms::automatic);
+  const auto [first_micro_batch, whole] = norms(8, 2, RankNorms::automatic);
   EXPECT_TRUE(whole);
-  EXPECT_EQ(norms(16, 2, RankNorms::automatic), std::pair(first_round, false));
-  const auto [both_rounds, covered] = norms(16, 2, RankNorms::all);
+  EXPECT_EQ(norms(16, 2, RankNorms::automatic), std::pair(first_micro_batch, false));
+  const auto [both, covered] = norms(16, 2, RankNorms::all);
   EXPECT_TRUE(covered);
-  EXPECT_THAT(both_rounds, ::testing::Pointwise(::testing::Gt(), first_round));
+  EXPECT_THAT(both, ::testing::Pointwise(::testing::Gt(), first_micro_batch));
   EXPECT_TRUE(norms(16, 1, RankNorms::automatic).second);
   EXPECT_THAT(norms(8, 2, RankNorms::none).first, ::testing::IsEmpty());
 }
@@ -344,8 +344,8 @@ TEST(Evidence, NamesTheUnitAndTheRanksThatWentWrong) {
   const Placement placement = on_nodes(config);
   Trainer trainer(config, placement);
   trainer.initialise_weights();
-  for (const ParameterShard& piece : trainer.shards(ShardExtent::updated).masters) {
-    if (piece.parameter->name.starts_with("model.layers.2.mlp")) piece.values.as<float>()[0] = NAN;
+  for (const ParameterShard& shard : trainer.shards(ShardExtent::updated).masters) {
+    if (shard.parameter->name.starts_with("model.layers.2.mlp")) shard.values.as<float>()[0] = NAN;
   }
   trainer.start();
   // Only the first data rank has a micro-batch.
@@ -362,7 +362,7 @@ TEST(Evidence, NamesTheUnitAndTheRanksThatWentWrong) {
 // Wide enough that the padding of shards is small beside them.
 class SentBytes : public ::testing::Test {
  protected:
-  static constexpr int64_t kRounds = 2;
+  static constexpr int64_t kMicroSteps = 2;
 
   SentBytes() { config_.model.shape = {"llama", 512, 128, 256, 2, 4, 4, 32, 23}; }
 
@@ -374,7 +374,7 @@ class SentBytes : public ::testing::Test {
     Trainer trainer(config_, placement);
     initialise(trainer);
     const Traffic before = mesh.sent(axis);
-    trainer.step(batch_of(kRounds * mesh.data_size(), 0, mesh), 1e-3);
+    trainer.step(batch_of(kMicroSteps * mesh.data_size(), 0, mesh), 1e-3);
     trainer.synchronize();
     return {mesh.sent(axis).bytes - before.bytes,
             mesh.sent(axis).between_nodes - before.between_nodes};
@@ -391,12 +391,13 @@ class SentBytes : public ::testing::Test {
 
 TEST_F(SentBytes, FollowTheTableOfStages) {
   // Stage 3 does not gather the embedding for the backward pass, nor the head a second time.
-  const double passes[] = {2, 2, kRounds + 1, kRounds * (3 - 2 * models(int64_t{4} * 512 * 128))};
+  const double passes[] = {2, 2, kMicroSteps + 1,
+                           kMicroSteps * (3 - 2 * models(int64_t{4} * 512 * 128))};
   for (int stage = 0; stage < 4; ++stage) {
     const Traffic sent = of({.zero_stage = stage}, Axis::shard);
     EXPECT_NEAR(models(sent.bytes), passes[stage] * 7 / 8, 0.01 * passes[stage]) << stage;
     // Of a model's eighths, a reduction sends one to the other node, and a gather four.
-    const double reductions = stage < 2 ? 1 : kRounds;
+    const double reductions = stage < 2 ? 1 : kMicroSteps;
     EXPECT_NEAR(models(sent.between_nodes), (reductions + 4 * (passes[stage] - reductions)) / 8,
                 0.01 * passes[stage]);
   }
@@ -413,9 +414,9 @@ TEST_F(SentBytes, CrossNodesOnlyOnceAStepWithAShardGroupOfOneNode) {
   EXPECT_EQ(of(layout, Axis::replica).between_nodes * 512, plain * 132);
 }
 
-TEST_F(SentBytes, BetweenStagesAreOneSliceOfTheActivationsARound) {
+TEST_F(SentBytes, BetweenStagesAreOneSliceOfTheActivationsAMicroBatch) {
   // 23 tokens are filled up to 24, of which a tensor rank has half.
-  const int64_t bytes = kRounds * 12 * 128 * 4;
+  const int64_t bytes = kMicroSteps * 12 * 128 * 4;
   EXPECT_EQ(of({.tensor = 2, .pipeline = 2}, Axis::pipeline), (Traffic{bytes, bytes}));
 }
 

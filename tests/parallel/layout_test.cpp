@@ -22,13 +22,13 @@ TEST(Schedule, IdlesForTheShareThatItsFormulaGives) {
       for (int micro_steps = chunks == 1 ? 1 : ranks; micro_steps < 4 * ranks; ++micro_steps) {
         EXPECT_NEAR(bubble_fraction({ranks, chunks}, micro_steps),
                     (ranks - 1.0) / (chunks * micro_steps + ranks - 1), 1e-12)
-            << ranks << " ranks, " << chunks << " chunks, " << micro_steps << " rounds";
+            << ranks << " ranks, " << chunks << " chunks, " << micro_steps << " micro-steps";
       }
     }
   }
 }
 
-TEST(Schedule, KeepsNoMoreRoundsAliveThanThereAreStagesLeft) {
+TEST(Schedule, KeepsNoMoreMicroBatchesAliveThanThereAreStagesLeft) {
   for (int rank = 0; rank < 4; ++rank) {
     int alive = 0;
     int most = 0;
@@ -73,7 +73,7 @@ TEST(Schedule, NeverDeadlocksEvenIfEverySendWaitsForItsReceive) {
       for (int micro_steps = 0; micro_steps < 3 * ranks; ++micro_steps) {
         EXPECT_TRUE(runs_to_the_end({ranks, chunks}, micro_steps, true) &&
                     runs_to_the_end({ranks, chunks}, micro_steps, false))
-            << ranks << " ranks, " << chunks << " chunks, " << micro_steps << " rounds";
+            << ranks << " ranks, " << chunks << " chunks, " << micro_steps << " micro-steps";
       }
     }
   }

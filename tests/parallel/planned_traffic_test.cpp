@@ -73,11 +73,11 @@ TEST(PlannedTraffic, NoCompressionSendsMoreThanNoneInsideOrBetweenNodes) {
   }
 }
 
-TEST(PlannedTraffic, OrderedSumsLeaveANodeOnceForEachRound) {
+TEST(PlannedTraffic, OrderedSumsLeaveANodeOnceForEachMicroStep) {
   Config config = wide_config();
   config.train.reproducible = true;
   const double weights = 2.0 * 31 / 32;
-  // In the last three of four rounds the second node also sends its quarter to the first.
+  // In the last three of four micro-steps the second node also sends its quarter to the first.
   EXPECT_NEAR(out_of_a_node(config, 32), weights + 4 * (4 + 3.0 / 4), 0.03);
   config.parallel.chains_ordered_sums = false;
   EXPECT_NEAR(out_of_a_node(config, 32), weights + 4 * 4 * 8 * 3.0 / 4, 0.15);

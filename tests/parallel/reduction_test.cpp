@@ -40,16 +40,6 @@ class TurnTaker final : public Communicator {
     }
     return std::make_unique<Delivery>(network_, rank_, receives);
   }
-  TransferPtr all_to_all(const Tensor& outgoing, const Tensor& incoming, int senders,
-                         const EventPtr& ready) override {
-    std::vector<P2POp> sends;
-    std::vector<P2POp> receives;
-    for (int peer = 0; peer < size(); ++peer) {
-      if (peer != rank_ && rank_ < senders) sends.push_back({peer, outgoing.row_range(peer, 1)});
-      if (peer != rank_ && peer < senders) receives.push_back({peer, incoming.row_range(peer, 1)});
-    }
-    return exchange(sends, receives, ready);
-  }
   TransferPtr all_gather(const Tensor&, const EventPtr&) override { fail("not used"); }
   TransferPtr reduce_scatter(const Tensor&, const EventPtr&) override { fail("not used"); }
   TransferPtr all_reduce(const Tensor&, const EventPtr&) override { fail("not used"); }
@@ -64,9 +54,9 @@ class TurnTaker final : public Communicator {
     void finish() override {
       for (const auto& [peer, values] : receives) {
         std::deque<std::string>& inbox = network.letters[{peer, rank}];
-        require(!inbox.empty() && std::ssize(slice.front()) == values.bytes(),
+        require(!inbox.empty() && std::ssize(inbox.front()) == values.bytes(),
                 "nothing fitting came");
-        inbox.front().copy(values.as<char>(), slice.front().size());
+        inbox.front().copy(values.as<char>(), inbox.front().size());
         inbox.pop_front();
       }
     }
@@ -84,7 +74,7 @@ enum class Route : uint8_t { direct, node_first, chain };
 struct Sums {
   std::vector<float> values;
   std::map<int, int64_t> bytes_out;
-  int legs = 0;
+  int hops = 0;
   bool chain_advised = false;
 
   int64_t crossing() const {
@@ -124,10 +114,10 @@ Sums summed(Route route, const std::vector<int>& nodes, int senders, Write write
       reductions.push_back(through_agents(peers, spans, format, std::move(terms)));
     }
   }
-  for (bool done = false; !done; ++result.legs) {
+  for (bool done = false; !done; ++result.hops) {
     for (const ReductionPtr& reduction : reductions) done = reduction->advance();
   }
-  for (const auto& [pair, inbox] : network.letters) EXPECT_THAT(slice, ::testing::IsEmpty());
+  for (const auto& [pair, inbox] : network.letters) EXPECT_THAT(inbox, ::testing::IsEmpty());
   result.values.assign(sums.as<float>(), sums.as<float>() + sums.size());
   result.bytes_out = network.bytes_out;
   return result;
@@ -151,7 +141,7 @@ TEST(Routes, TheChainHasTheBitsOfTheDirectRouteAndIsAdvisedWhereItCrossesLess) {
     const Sums direct = summed(Route::direct, nodes, senders, write);
     const Sums chain = summed(Route::chain, nodes, senders, write);
     EXPECT_EQ(chain.values, direct.values);
-    EXPECT_LE(chain.legs, nodes.back() + 2);
+    EXPECT_LE(chain.hops, nodes.back() + 2);
     EXPECT_EQ(chain.chain_advised, chain.crossing() < direct.crossing());
   });
 }
@@ -165,7 +155,7 @@ TEST(Routes, NodesAddUpFirstAndSendEachOtherRowOnce) {
           {Compression::bf16, 1.0 / 256, 2 * kRowValues},
           {Compression::int8, 1.0 / 254, int8_bytes(kRowValues)}}) {
       const Sums sums = summed(Route::node_first, nodes, senders, write, compression);
-      EXPECT_EQ(sums.legs, 2);
+      EXPECT_EQ(sums.hops, 2);
       EXPECT_THAT(sums.values, ::testing::Pointwise(
                                    ::testing::FloatNear(static_cast<float>(2 * rounding * senders)),
                                    direct.values));

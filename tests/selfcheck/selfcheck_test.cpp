@@ -20,9 +20,6 @@ class DeafCommunicator final : public Communicator {
   int rank() const override { return 0; }
   int size() const override { return 3; }
   TransferPtr all_gather(const Tensor&, const EventPtr&) override { return nothing(); }
-  TransferPtr all_to_all(const Tensor&, const Tensor&, int, const EventPtr&) override {
-    return nothing();
-  }
   TransferPtr reduce_scatter(const Tensor&, const EventPtr&) override { return nothing(); }
   bool prefers_reduce_scatter() const override { return true; }
   TransferPtr all_reduce(const Tensor&, const EventPtr&) override { return nothing(); }

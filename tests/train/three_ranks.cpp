@@ -30,11 +30,6 @@ class CountingCommunicator final : public Communicator {
     sent += rows.cols * (size() - 1);
     return counted(inner_->all_gather(rows, ready), gathers_);
   }
-  TransferPtr all_to_all(const Tensor& outgoing, const Tensor& incoming, int senders,
-                         const EventPtr& ready) override {
-    sent += outgoing.cols * (size() - 1);
-    return counted(inner_->all_to_all(outgoing, incoming, senders, ready), reductions_);
-  }
   TransferPtr reduce_scatter(const Tensor&, const EventPtr&) override { return nullptr; }
   bool prefers_reduce_scatter() const override { return false; }
   TransferPtr all_reduce(const Tensor& values, const EventPtr& ready) override {
@@ -42,7 +37,8 @@ class CountingCommunicator final : public Communicator {
   }
   TransferPtr exchange(const std::vector<P2POp>& sends, const std::vector<P2POp>& receives,
                        const EventPtr& ready) override {
-    return inner_->exchange(sends, receives, ready);
+    for (const P2POp& op : sends) sent += op.values.size();
+    return counted(inner_->exchange(sends, receives, ready), reductions_);
   }
   void progress() override {
     ++ops;
