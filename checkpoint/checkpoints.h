@@ -1,21 +1,15 @@
 #pragma once
 
 #include <functional>
-#include <memory>
 #include <optional>
 
-#include "checkpoint/run_state.h"
-#include "config/config.h"
-#include "core/device.h"
-#include "core/text.h"
-#include "model/weight_source.h"
-#include "monitor/logs/run_folder.h"
-#include "optim/optimizer_states.h"
-#include "parallel/comm/world.h"
+#include "checkpoint/run_start.h"
+#include "checkpoint/saver.h"
 
 namespace lockstep {
 
-// A run's checkpoints as its loop sees them. Every method is collective.
+// A run's distributed checkpoints as its loop sees them: resuming, and saving asynchronously or at
+// once. Every method is collective.
 //
 //   RunFolder folder(config.run.dir, world);
 //   Checkpoints checkpoints(folder, config, facts, world, device, notify);
@@ -28,9 +22,8 @@ class Checkpoints {
   // The references outlive this. Only the root's `notify` is called.
   Checkpoints(RunFolder& folder, const Config& config, RunFacts facts, World& world, Device& device,
               Notify notify);
-  ~Checkpoints();
 
-  // Fills the pieces from the run's newest good checkpoint, or else from run.fork_from; with
+  // Fills the shards from the run's newest good checkpoint, or else from run.fork_from; with
   // neither it returns nothing, having filled the masters from model.init_from if that is set. The
   // loss scale suits the precision in use. Refuses a config that belongs to another run. Changes no
   // file.
@@ -42,7 +35,7 @@ class Checkpoints {
 
   // Readies the folder for the steps that follow those loaded, of which there may be none if the
   // last job died before its summary. Returns false, having changed no file, if the run
-  // is finished; refuses a config that would have trained it otherwise. `to_save` are the pieces
+  // is finished; refuses a config that would have trained it otherwise. `to_save` are the shards
   // that this rank alone writes, at every later save.
   bool begin(RunPlan plan, const StateShards& to_save);
 
@@ -51,7 +44,7 @@ class Checkpoints {
   bool is_due_by_time(double step_seconds) const;
 
   // Moves a save in the background along, and starts one when checkpoint.every or `due_by_time`
-  // asks for it, except at the last step. The pieces are copied, behind the compute stream, before
+  // asks for it, except at the last step. The shards are copied, behind the compute stream, before
   // this returns; where the copy does not fit, they are written.
   void after_step(int64_t step, const std::function<Progress()>& progress,
                   bool due_by_time = false);
@@ -65,11 +58,36 @@ class Checkpoints {
   // The same for a launch's last checkpoint. The memory for background saves is given back first.
   void save_last(const Progress& progress);
   // What save_now() would take, by the last save; 0 before the first. Not collective.
-  double seconds_to_save() const;
+  double seconds_to_save() const { return saver_ ? saver_->seconds_to_save() : 0; }
 
  private:
-  class Impl;
-  std::unique_ptr<Impl> impl_;
+  int64_t loaded_step() const { return start_.progress ? start_.progress->counters.step : 0; }
+  const std::filesystem::path& held() const { return folder_.held(); }
+  std::string where() const { return folder_.path().string(); }
+  void choose_async_or_blocking();
+  void refuse_idle_changes(const std::vector<Change>& changes, int64_t step) const;
+  bool is_finished() const;
+  void require_steps_ahead() const;
+  void erase_old_command() const;
+  bool has_kept_start() const;
+  void keep_start();
+  int64_t prepare_folder();
+  Manifest manifest_at(Progress progress) const;
+
+  RunFolder& folder_;
+  const Config& config_;
+  RunFacts facts_;
+  World& world_;
+  Device& device_;
+  Notify notify_;
+  RunStart start_;
+  RunPlan plan_;
+  std::optional<int64_t> saved_step_;
+  Clock::time_point last_save_;
+  Clock::time_point last_step_ended_;
+  bool has_saved_by_time_ = false;
+  std::optional<bool> saves_in_background_;  // unknown until a save is ahead
+  std::optional<Saver> saver_;
 };
 
 }  // namespace lockstep

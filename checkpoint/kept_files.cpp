@@ -32,16 +32,16 @@ FileTexts files_in(const fs::path& folder) {
   return files;
 }
 
-struct Share {
+struct RankShare {
   Shard plan;
   std::vector<Parameter> parameters;  // of the plan's parts
 };
 
 // An even cut of all parameters laid end to end, so that each rank reads few of them.
-Share share_of(const ModelShape& shape, const World& world) {
+RankShare share_of(const ModelShape& shape, const World& world) {
   const int64_t size = ceil_div(parameter_count(shape), world.size());
   const int64_t begin = size * world.rank();
-  Share share{{.file = shard_name(world.rank())}};
+  RankShare share{{.file = shard_name(world.rank())}};
   int64_t before = 0;
   for (const FlatParameter& group : parameter_groups(shape)) {
     for (const Parameter& parameter : group.parameters) {
@@ -92,7 +92,7 @@ std::string keep_starting_model(const fs::path& run_folder, Manifest about, Weig
   WeightsHash hash;
   std::string mine;
   run_collectively(world, [&] {
-    const Share share = share_of(about.shape, world);
+    const RankShare share = share_of(about.shape, world);
     std::vector<float> block;
     make_folders(partial);
     mine =

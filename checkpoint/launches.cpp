@@ -7,7 +7,7 @@
 
 namespace lockstep {
 
-void note_launch(RunIdentity& identity, int64_t after_step, int64_t last_step) {
+void record_launch(RunIdentity& identity, int64_t after_step, int64_t last_step) {
   Launch launch{after_step, last_step, training_settings(identity.settings)};
   std::vector<Launch>& launches = identity.launches;
   std::erase_if(launches, [&](const Launch& each) { return each.after_step >= after_step; });

@@ -13,7 +13,7 @@ namespace lockstep {
 
 // Adds the launch that trains the steps after `after_step` with the identity's settings, unless it
 // trains as the one before did.
-void note_launch(RunIdentity& identity, int64_t after_step, int64_t last_step);
+void record_launch(RunIdentity& identity, int64_t after_step, int64_t last_step);
 
 // The launch that took `step`. Nothing if the run has no record of it, and no checkpoint after it.
 std::optional<Launch> settings_at(const std::filesystem::path& run_folder, int64_t step);

@@ -16,7 +16,7 @@
 #include "model/options.h"
 #include "optim/optimizer_states.h"
 
-// What a checkpoint says about itself, and its text. docs/checkpoints.md describes the format.
+// What a checkpoint says about itself, and its text. docs/formats.md describes the format.
 namespace lockstep {
 
 constexpr int64_t kFormatVersion = 2;
@@ -72,7 +72,7 @@ using Settings = std::map<std::string, std::string>;
 // Launches in a row that trained alike.
 struct Launch {
   int64_t after_step = 0;
-  int64_t last_step = 0;  // where they were going, which sets the rate
+  int64_t last_step = 0;  // where they were going, which sets the learning rate
   Settings settings;      // those that a resume may change and that alter the training
 };
 
@@ -93,7 +93,7 @@ struct RunIdentity {
 
 struct ScheduleState {
   int64_t last_step = 0;
-  double rate = 0;       // of the saved step
+  double rate = 0;       // the learning rate of the saved step
   double next_rate = 0;  // of the step after it, had nothing changed
 };
 

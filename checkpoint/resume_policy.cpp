@@ -274,8 +274,9 @@ void require_forkable(const Manifest& parent, const Config& fork,
   constexpr std::string_view kFix =
       "model.init_from takes its weights, with any adapters merged in";
   if (parent.lora != fork.model.lora) {
-    refuse("run.fork_from: a fork takes its parent's moments, so lora.* must be as in {}; {}",
-           checkpoint.string(), kFix);
+    refuse(
+        "run.fork_from: a fork takes its parent's optimizer state, so lora.* must be as in {}; {}",
+        checkpoint.string(), kFix);
   }
   // The reference would have to be the parent with its adapters, and the base without them.
   const auto objective = parent.identity.settings.find("train.objective");

@@ -27,11 +27,11 @@ Progress progress_in(DType precision, const Manifest& manifest, const LossScaleO
   return progress;
 }
 
-// Fills a rank's pieces from each of the places where a launch can begin, and notes what it found.
-struct Filler {
+// Fills a rank's shards from each of the places where a launch can begin, and notes what it found.
+struct StateLoader {
   const Config& config;
   DType precision;
-  const StateShards& pieces;
+  const StateShards& shards;
   World& world;
   Device& device;
   const Notify& notify;
@@ -44,7 +44,7 @@ struct Filler {
   // Between them the ranks verify every byte.
   void from_checkpoint(CheckpointReader& reader) const {
     reader.verify_frames(world.rank(), world.size());
-    for (const auto& [state, list] : by_state(pieces)) {
+    for (const auto& [state, list] : by_state(shards)) {
       reader.select(state);
       fill_shards(reader, list, device);
     }
@@ -60,7 +60,8 @@ struct Filler {
   }
 
   // Only the root reads the fingerprint.
-  void note_origin(const ModelShape& shape, WeightSource& weights, const TokenFacts& tokens) const {
+  void record_origin(const ModelShape& shape, WeightSource& weights,
+                     const TokenFacts& tokens) const {
     if (start.tokens.eos_ids.empty()) {
       start.tokens = {tokens.bos_id, tokens.eos_ids, tokens.pad_id, start.tokens.origin,
                       start.tokens.files};
@@ -73,27 +74,27 @@ struct Filler {
       require_forkable(reader.manifest(), config, reader.folder());
       from_checkpoint(reader);
       const StoredModel model = model_in_checkpoint(reader.folder(), heartbeat());
-      note_origin(model.shape, *model.weights, model.tokens);
+      record_origin(model.shape, *model.weights, model.tokens);
     };
     if (!newest_good(path, world, notify, take, latest_step).reader) {
       refuse_fork_without_checkpoint(path);
     }
   }
 
-  std::unique_ptr<WeightSource> drawn_weights() const {
+  std::unique_ptr<WeightSource> random_weights() const {
     return std::make_unique<InitialWeights>(config.run.seed, config.model.shape.initializer_range);
   }
 
   void from_weights(std::unique_ptr<WeightSource> weights) const {
     LoraStart masters(*weights, config.model, config.run.seed);
-    fill_shards(masters, pieces.masters, device);
+    fill_shards(masters, shards.masters, device);
     if (freezes_its_start(config)) start.starting_model = std::move(weights);
   }
 
   // The ranks settle on one checkpoint, since its run may be saving more.
   void from_model(const fs::path& path) const {
     const auto take = [&](StoredModel model) {
-      note_origin(model.shape, *model.weights, model.tokens);
+      record_origin(model.shape, *model.weights, model.tokens);
       from_weights(with_any_vocabulary(std::move(model.weights), model.shape.vocab_size));
     };
     const auto take_checkpoint = [&](CheckpointReader& reader) {
@@ -113,7 +114,7 @@ bool switches_epochs(const Change& change) {
 }
 
 // What a resumed run knows of its past.
-void take_history(const Manifest& manifest, const Config& config, RunStart& start) {
+void inherit_history(const Manifest& manifest, const Config& config, RunStart& start) {
   const RunIdentity& stored = manifest.identity;
   RunIdentity& identity = start.identity;
   start.changes = logged_changes(stored, identity, config);
@@ -154,7 +155,7 @@ RunStart find_start(const RunFolder& folder, const Config& config, const RunFact
                     const StateShards& to_fill, World& world, Device& device,
                     const Notify& notify) {
   RunStart start{.identity = identity_of(config, facts), .tokens = facts.tokens};
-  const Filler fill{config, facts.precision, to_fill, world, device, notify, start};
+  const StateLoader loader{config, facts.precision, to_fill, world, device, notify, start};
 
   TokenFacts stored_tokens;
   GoodCheckpoint own = newest_good(folder.path(), world, notify, [&](CheckpointReader& reader) {
@@ -167,12 +168,12 @@ RunStart find_start(const RunFolder& folder, const Config& config, const RunFact
       require_same_run(manifest.identity, start.identity, config, manifest.progress.counters.step);
       stored_tokens = reader.tokens();
     }
-    fill.from_checkpoint(reader);
+    loader.from_checkpoint(reader);
   });
   if (own.reader) {
     start.resumed = true;
     start.damaged = std::move(own.passed_over);
-    take_history(own.reader->manifest(), config, start);
+    inherit_history(own.reader->manifest(), config, start);
     // What is stored outlasts the folder that it was read from, which may also have moved.
     if (stored_tokens.files.empty()) stored_tokens.files = start.tokens.files;
     stored_tokens.origin = start.tokens.origin;
@@ -184,12 +185,12 @@ RunStart find_start(const RunFolder& folder, const Config& config, const RunFact
     if (world.is_root()) require_free_to_start(folder, start.identity, config);
   });
   if (config.run.fork_from) {
-    fill.from_parent(*config.run.fork_from, kAnyStep);
+    loader.from_parent(*config.run.fork_from, kAnyStep);
     start.identity.fork = {start.progress.value().counters.step, start.progress->data_position};
   } else if (config.model.init_from) {
-    fill.from_model(*config.model.init_from);
+    loader.from_model(*config.model.init_from);
   } else if (freezes_its_start(config)) {
-    start.starting_model = fill.drawn_weights();
+    start.starting_model = loader.random_weights();
   }
   return start;
 }
@@ -198,26 +199,26 @@ RunStart load_for_replay(const Config& config, DType precision, int64_t step,
                          const StateShards& to_fill, World& world, Device& device,
                          const Notify& notify) {
   RunStart start;
-  const Filler fill{config, precision, to_fill, world, device, notify, start};
-  const auto take = [&](CheckpointReader& reader) { fill.from_checkpoint(reader); };
+  const StateLoader loader{config, precision, to_fill, world, device, notify, start};
+  const auto take = [&](CheckpointReader& reader) { loader.from_checkpoint(reader); };
   start.resumed = newest_good(config.run.dir, world, notify, take, step - 1).reader != nullptr;
   if (start.resumed) return start;
 
   const RunIdentity stored = read_identity(config.run.dir);
-  auto kept =
-      stored.fork ? nullptr : open_kept_model(config.run.dir, stored.start_hash, fill.heartbeat());
+  auto kept = stored.fork ? nullptr
+                          : open_kept_model(config.run.dir, stored.start_hash, loader.heartbeat());
   const auto& origin = stored.fork ? config.run.fork_from : config.model.init_from;
   // Every rank must take the same way.
   if (first_error(world, kept ? "" : "none").empty()) {
-    fill.from_weights(std::move(kept));
+    loader.from_weights(std::move(kept));
     return start;
   }
   if (stored.start_fingerprint.empty()) {
-    fill.from_weights(fill.drawn_weights());
+    loader.from_weights(loader.random_weights());
     return start;
   }
   if (origin && path_exists(*origin)) {
-    stored.fork ? fill.from_parent(*origin, stored.fork->step) : fill.from_model(*origin);
+    stored.fork ? loader.from_parent(*origin, stored.fork->step) : loader.from_model(*origin);
   }
   if (world.from_root(start.identity.start_fingerprint) != stored.start_fingerprint) {
     refuse(

@@ -29,7 +29,7 @@ struct RunStart {
 RunStart find_start(const RunFolder& folder, const Config& config, const RunFacts& facts,
                     const StateShards& to_fill, World& world, Device& device, const Notify& notify);
 
-// Collective, and only reads: fills the pieces from the newest good checkpoint before `step` of the
+// Collective, and only reads: fills the shards from the newest good checkpoint before `step` of the
 // run in config.run.dir, or else as the run began: from the checkpoint that it was forked from
 // (not `resumed`), or with no `progress`, the masters alone, drawn or read. Refuses if those
 // weights are no longer to be had.

@@ -15,9 +15,9 @@ bool is_ready(const std::future<T>& work) {
 }
 
 // Whole rows are consecutive in the whole parameter too, and are stored as that.
-ShardPart part_for(const std::string& state, const ParameterShard& piece) {
-  const Parameter& parameter = *piece.parameter;
-  ShardPart part{state, parameter.name, parameter.shape, piece.first, piece.values.size()};
+ShardPart part_for(const std::string& state, const ParameterShard& shard) {
+  const Parameter& parameter = *shard.parameter;
+  ShardPart part{state, parameter.name, parameter.shape, shard.first, shard.values.size()};
   if (parameter.slice.axis == 0) {
     part.first += parameter.slice.first * (parameter.whole_size() / parameter.shape.front());
   } else if (parameter.size() != parameter.whole_size()) {
@@ -38,7 +38,7 @@ void write_tokenizer(const std::filesystem::path& checkpoint, const TokenFacts& 
 }  // namespace
 
 Saver::Saver(RunFolder& folder, const Config& config, World& world, Device& device,
-             const StateShards& pieces)
+             const StateShards& shards)
     : folder_(folder),
       options_(config.checkpoint),
       timeout_seconds_(config.parallel.timeout_seconds),
@@ -47,12 +47,12 @@ Saver::Saver(RunFolder& folder, const Config& config, World& world, Device& devi
       catalog_(folder.held()),
       plan_{.file = shard_name(world.rank())},
       starts_{0} {
-  for (const auto& [state, list] : by_state(pieces)) {
-    for (const ParameterShard& piece : list) {
-      if (piece.values.size() == 0) continue;
-      plan_.parts.push_back(part_for(state, piece));
-      sources_.push_back(piece.values);
-      starts_.push_back(starts_.back() + piece.values.size());
+  for (const auto& [state, list] : by_state(shards)) {
+    for (const ParameterShard& shard : list) {
+      if (shard.values.size() == 0) continue;
+      plan_.parts.push_back(part_for(state, shard));
+      sources_.push_back(shard.values);
+      starts_.push_back(starts_.back() + shard.values.size());
     }
   }
 }

@@ -20,7 +20,7 @@ namespace lockstep {
 class Saver {
  public:
   Saver(RunFolder& folder, const Config& config, World& world, Device& device,
-        const StateShards& pieces);
+        const StateShards& shards);
   ~Saver();
   Saver(const Saver&) = delete;
   Saver& operator=(const Saver&) = delete;
@@ -31,7 +31,7 @@ class Saver {
   bool reserve_staging();
   // Gives it back, once no save is under way.
   void release_staging();
-  // After reserve_staging(). Returns once the pieces are copied; the files are made on other
+  // After reserve_staging(). Returns once the shards are copied; the files are made on other
   // threads.
   void save_in_background(Manifest manifest);
   // Needs no copy of the state.

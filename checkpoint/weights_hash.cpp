@@ -36,14 +36,14 @@ std::string WeightsHash::text_over(World& world) const {
   return all.text();
 }
 
-std::string weights_hash(std::span<const ParameterShard> pieces, Device& device, World& world) {
+std::string weights_hash(std::span<const ParameterShard> shards, Device& device, World& world) {
   WeightsHash hash;
   std::vector<float> values;
-  for (const ParameterShard& piece : pieces) {
-    for (int64_t done = 0; done < piece.values.size(); done += kHashedAtOnce) {
-      values.resize(std::min(kHashedAtOnce, piece.values.size() - done));
-      download_now(device, piece.values.flat_range(done, std::ssize(values)), values.data());
-      hash.add(*piece.parameter, piece.first + done, values);
+  for (const ParameterShard& shard : shards) {
+    for (int64_t done = 0; done < shard.values.size(); done += kHashedAtOnce) {
+      values.resize(std::min(kHashedAtOnce, shard.values.size() - done));
+      download_now(device, shard.values.flat_range(done, std::ssize(values)), values.data());
+      hash.add(*shard.parameter, shard.first + done, values);
       world.heartbeat();
     }
   }

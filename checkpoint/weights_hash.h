@@ -16,7 +16,7 @@ namespace lockstep {
 // text is 16 hexadecimal digits.
 class WeightsHash {
  public:
-  // Elements from `first` on, counted in the parameter's box.
+  // Elements from `first` on, counted in the parameter's slice.
   void add(const Parameter& parameter, int64_t first, std::span<const float> values);
 
   std::string text() const;
@@ -27,8 +27,8 @@ class WeightsHash {
   uint64_t sum_ = 0;
 };
 
-// Collective: of the weights that the ranks' pieces make up.
-std::string weights_hash(std::span<const ParameterShard> pieces, Device& device, World& world);
+// Collective: of the weights that the ranks' shards make up.
+std::string weights_hash(std::span<const ParameterShard> shards, Device& device, World& world);
 
 // Of a whole model, which it reads through.
 std::string weights_hash(const ModelShape& shape, WeightSource& weights);
