@@ -162,4 +162,20 @@ Var linear(Tape& tape, const Var& x, const Weight& weight, const Weight& bias,
   });
 }
 
+Var adapted(Tape& tape, const Var& x, const Var& y, const Adapters& adapters) {
+  if (!adapters.down) return y;
+  const Tensor narrow = add_adapters(tape, x.value, adapters, y.value);
+  Saved input = adapters.down.frozen() ? nullptr : tape.save(x);
+  return tape.record(y.value, [adapters, narrow, input = std::move(input), x_slot = x.gradient,
+                               y_slot = y.gradient](Tape& t, Tensor dy) {
+    const Tensor dnarrow = through_ups(t, narrow, adapters, dy);
+    if (input) add_down_gradients(t, adapters, dnarrow, input(t));
+    Tensor dx = t.per_token(dy.dtype, dy.rows, adapters.down.cols());
+    t.context().backend.device().zero(dx, Stream::compute);
+    through_downs(t, adapters, dnarrow, dx);
+    t.add_gradient(x_slot, std::move(dx));
+    t.add_gradient(y_slot, std::move(dy));
+  });
+}
+
 }  // namespace lockstep

@@ -35,6 +35,8 @@ struct Adapters {
 // x weight^T + bias
 Var linear(Tape& tape, const Var& x, const Weight& weight, const Weight& bias = {},
            const Adapters& adapters = {});
+// Adds the adapters' terms in place to `y`, which another op has just projected from x.
+Var adapted(Tape& tape, const Var& x, const Var& y, const Adapters& adapters);
 
 Var columns(Tape& tape, const Var& x, int64_t first, int64_t count);
 
