@@ -5,29 +5,23 @@
 #include "core/error.h"
 
 namespace lockstep {
-namespace {
 
-constexpr Family kFamilies[] = {
-    {.name = "llama", .architecture = "LlamaForCausalLM"},
-    {.name = "mistral", .architecture = "MistralForCausalLM"},
-    {.name = "qwen2", .architecture = "Qwen2ForCausalLM", .attention_bias_on_output = false},
-    {.name = "qwen3", .architecture = "Qwen3ForCausalLM", .head_norms = true},
-    {.name = "gpt2",
-     .architecture = "GPT2LMHeadModel",
-     .layer_norm = true,
-     .gated_mlp = false,
-     .learned_positions = true,
-     .gpt2_layout = true},
-    {.name = "deepseek_v3", .architecture = "DeepseekV3ForCausalLM", .latent_attention = true},
-};
+#define FAMILY(name) Family name##_family();
+#include "model/family_list.inc"
+#undef FAMILY
 
-}  // namespace
-
-std::span<const Family> families() { return kFamilies; }
+std::span<const Family> families() {
+  static const std::vector<Family> all = {
+#define FAMILY(name) name##_family(),
+#include "model/family_list.inc"
+#undef FAMILY
+  };
+  return all;
+}
 
 const Family* find_family(std::string_view name) {
-  const auto* found = std::ranges::find(kFamilies, name, &Family::name);
-  return found == std::end(kFamilies) ? nullptr : found;
+  const auto found = std::ranges::find(families(), name, &Family::name);
+  return found == families().end() ? nullptr : &*found;
 }
 
 const Family& family_of(const ModelShape& shape) {

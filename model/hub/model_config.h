@@ -17,7 +17,7 @@ struct ModelConfig {
 
 // Reads a config.json as transformers 4 or 5 writes it. Refuses by name what Lockstep's decoder
 // would not compute as transformers does.
-ModelConfig read_model_config(const std::filesystem::path& file);
+ModelConfig read_model_config(const std::filesystem::path& path);
 
 // The entries that transformers 4 and 5 read alike.
 nlohmann::json model_config_json(const ModelShape& shape);

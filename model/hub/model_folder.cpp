@@ -24,9 +24,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char* kGpt2Prefix = "transformer.";
-
-// Also true of a link that leads nowhere, which then fails to open under its own name.
 [[noreturn]] void refuse_without_weights(const fs::path& folder) {
   for (const char* pickle : {"pytorch_model.bin", "pytorch_model.bin.index.json"}) {
     if (!entry_exists(folder / pickle)) continue;
@@ -41,9 +38,8 @@ constexpr const char* kGpt2Prefix = "transformer.";
 
 class FolderWeights final : public WeightSource {
  public:
-  explicit FolderWeights(fs::path folder) : folder_(std::move(folder)) {
-    const ModelShape shape = read_model_shape(folder_);
-    gpt2_layout_ = family_of(shape).gpt2_layout;
+  explicit FolderWeights(fs::path folder)
+      : folder_(std::move(folder)), shape_(read_model_shape(folder_)) {
     if (entry_exists(folder_ / kSingleWeightsFile)) {
       add_file(kSingleWeightsFile);
     } else if (entry_exists(folder_ / kWeightsIndex)) {
@@ -52,8 +48,8 @@ class FolderWeights final : public WeightSource {
       refuse_without_weights(folder_);
     }
     attach_block_scales(folder_ / kConfigJson, entries_);
-    const std::vector<FileTensor> expected = model_file_tensors(shape);
-    if (shape.tie_word_embeddings) tie_head(expected.front().stored.name);
+    const std::vector<FileTensor> expected = model_file_tensors(shape_);
+    if (shape_.tie_word_embeddings) tie_head(expected.front().stored.name);
     locate(expected);
   }
 
@@ -86,10 +82,9 @@ class FolderWeights final : public WeightSource {
     const File& file = files_.emplace(name, File::open(folder_ / name)).first->second;
     for (const auto& [stored_name, tensor] : read_safetensors_header(file).tensors) {
       if (is_derived_table(stored_name)) continue;
-      // The published GPT-2 was saved without its head, and so without this prefix.
-      const bool bare =
-          gpt2_layout_ && stored_name != kHeadTable && !stored_name.starts_with(kGpt2Prefix);
-      const std::string tensor_name = (bare ? kGpt2Prefix : "") + stored_name;
+      const auto usual_name = family_of(shape_).usual_name;
+      const std::string tensor_name = usual_name ? usual_name(shape_, stored_name) : stored_name;
+      if (tensor_name.empty()) continue;
       const auto [entry, is_new] = entries_.emplace(tensor_name, Entry{&file, tensor});
       if (is_new) continue;
       refuse("{} is in both {} and {}", tensor_name, entry->second.file->path().string(), name);
@@ -173,7 +168,7 @@ class FolderWeights final : public WeightSource {
   }
 
   fs::path folder_;
-  bool gpt2_layout_ = false;
+  ModelShape shape_;
   std::map<std::string, File> files_;
   std::map<std::string, Entry> entries_;
   std::map<std::string, Location> places_;

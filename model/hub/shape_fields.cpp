@@ -1,12 +1,13 @@
 #include "model/hub/shape_fields.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <cmath>
 #include <limits>
 #include <nlohmann/json.hpp>
 
 #include "core/error.h"
-#include "model/family.h"
 #include "model/hub/rope_json.h"
 
 namespace lockstep {
@@ -20,8 +21,7 @@ constexpr double kMostCount = 1 << 12;
 constexpr double kMostVocabulary = 1 << 24;
 constexpr double kMostPositions = std::numeric_limits<int32_t>::max();
 
-constexpr std::string_view kWithRope = "llama, mistral, qwen2, qwen3, deepseek_v3";
-constexpr std::string_view kWithLatent = "deepseek_v3";
+using enum ShapeField::Scope;
 
 constexpr ShapeField kFields[] = {
     {"hidden_size", &ModelShape::hidden_size, true, 1, kMostWidth},
@@ -32,24 +32,23 @@ constexpr ShapeField kFields[] = {
     {"intermediate_size", &ModelShape::intermediate_size, true, 1, 4 * kMostWidth},
     {"vocab_size", &ModelShape::vocab_size, true, 1, kMostVocabulary},
     {"tie_word_embeddings", &ModelShape::tie_word_embeddings, true, 0, 1},
-    {"attention_bias", &ModelShape::attention_bias, true, 0, 1, "llama, qwen3, deepseek_v3"},
-    {"mlp_bias", &ModelShape::mlp_bias, true, 0, 1, "llama"},
-    {"bias", &ModelShape::bias, true, 0, 1, "gpt2"},
+    {"attention_bias", &ModelShape::attention_bias, true, 0, 1, listed},
+    {"mlp_bias", &ModelShape::mlp_bias, true, 0, 1, listed},
+    {"bias", &ModelShape::bias, true, 0, 1, listed},
     {"max_position_embeddings", &ModelShape::max_position_embeddings, false, 1, kMostPositions},
     {"rms_norm_eps", &ModelShape::rms_norm_eps, false, 1e-30, 1},
-    {"rope_theta", &ModelShape::rope_theta, false, 1, 1e30, kWithRope},
+    {"rope_theta", &ModelShape::rope_theta, false, 1, 1e30, with_rope},
     {"initializer_range", &ModelShape::initializer_range, false, 0, 1},
     {"hidden_act", &ModelShape::hidden_act},
-    {"rope_scaling", &ModelShape::rope_scaling, false, 1, 1, kWithRope},
-    {"sliding_window", &ModelShape::sliding_window, false, 1, kMostPositions,
-     "mistral, qwen2, qwen3"},
-    {"max_window_layers", &ModelShape::max_window_layers, false, 0, kMostCount, "qwen2, qwen3"},
-    {"q_lora_rank", &ModelShape::q_lora_rank, true, 1, kMostWidth, kWithLatent},
-    {"kv_lora_rank", &ModelShape::kv_lora_rank, true, 1, kMostWidth, kWithLatent},
-    {"qk_nope_head_dim", &ModelShape::qk_nope_head_dim, true, 1, kMostCount, kWithLatent},
-    {"qk_rope_head_dim", &ModelShape::qk_rope_head_dim, true, 2, kMostCount, kWithLatent},
-    {"v_head_dim", &ModelShape::v_head_dim, true, 1, kMostCount, kWithLatent},
-    {"rope_interleave", &ModelShape::rope_interleave, true, 0, 1, kWithLatent},
+    {"rope_scaling", &ModelShape::rope_scaling, false, 1, 1, with_rope},
+    {"sliding_window", &ModelShape::sliding_window, false, 1, kMostPositions, listed},
+    {"max_window_layers", &ModelShape::max_window_layers, false, 0, kMostCount, listed},
+    {"q_lora_rank", &ModelShape::q_lora_rank, true, 1, kMostWidth, listed},
+    {"kv_lora_rank", &ModelShape::kv_lora_rank, true, 1, kMostWidth, listed},
+    {"qk_nope_head_dim", &ModelShape::qk_nope_head_dim, true, 1, kMostCount, listed},
+    {"qk_rope_head_dim", &ModelShape::qk_rope_head_dim, true, 2, kMostCount, listed},
+    {"v_head_dim", &ModelShape::v_head_dim, true, 1, kMostCount, listed},
+    {"rope_interleave", &ModelShape::rope_interleave, true, 0, 1, listed},
 };
 
 template <typename T>
@@ -85,14 +84,19 @@ void read_into(const json& value, const ShapeField& field, T& target) {
   }
 }
 
-std::optional<ShapeFault> field_fault(const ShapeField& field, const ModelShape& shape) {
+// `usual` is the family's defaults.
+std::optional<ShapeFault> field_fault(const ShapeField& field, const ModelShape& shape,
+                                      const ModelShape& usual) {
   const json value = field_json(field, shape);
-  if (!field.applies_to(shape)) {
-    const json fixed = field_json(field, family_defaults(shape.family));
-    if (value == fixed) return std::nullopt;
-    return ShapeFault{field.name,
-                      fmt::format("is always {} in the family {}; it can be chosen in {}",
-                                  fixed.dump(), shape.family, field.families)};
+  if (!has_field(family_of(shape), field.name) && value != field_json(field, usual)) {
+    std::vector<std::string_view> others;
+    for (const Family& family : families()) {
+      if (has_field(family, field.name)) others.push_back(family.name);
+    }
+    return ShapeFault{
+        field.name,
+        fmt::format("is always {} in the family {}; it can be chosen in {}",
+                    field_json(field, usual).dump(), shape.family, fmt::join(others, ", "))};
   }
   if (!value.is_number()) return std::nullopt;
   const auto number = value.get<double>();
@@ -107,15 +111,20 @@ std::optional<ShapeFault> heads_fault(const ModelShape& shape, const Family& fam
     return ShapeFault{field, fmt::format("is {}, but in the family {} it equals {}", value,
                                          shape.family, wanted)};
   };
+  const auto is_fixed = [&](std::string_view name) {
+    return config_key(family, shape_field(name)).empty();
+  };
   if (heads % shape.num_key_value_heads != 0) {
     return ShapeFault{"num_key_value_heads",
                       fmt::format("is {}, which does not divide num_attention_heads ({})",
                                   shape.num_key_value_heads, heads)};
   }
-  if ((family.gpt2_layout || family.latent_attention) && shape.num_key_value_heads != heads) {
+  if ((is_fixed("num_key_value_heads") || family.latent_attention) &&
+      shape.num_key_value_heads != heads) {
     return must_be("num_key_value_heads", shape.num_key_value_heads, "num_attention_heads");
   }
-  if (family.gpt2_layout && shape.head_dim * heads != shape.hidden_size) {
+  if (is_fixed("head_dim") && !family.latent_attention &&
+      shape.head_dim * heads != shape.hidden_size) {
     return must_be("head_dim", shape.head_dim, "hidden_size / num_attention_heads");
   }
   if (family.latent_attention) {
@@ -133,12 +142,13 @@ std::optional<ShapeFault> heads_fault(const ModelShape& shape, const Family& fam
   return ShapeFault{"head_dim", odd + "; it defaults to hidden_size / num_attention_heads"};
 }
 
-std::optional<ShapeFault> activation_fault(const ModelShape& shape, const Family& family) {
+std::optional<ShapeFault> activation_fault(const ModelShape& shape, const ModelShape& usual) {
   const std::string& name = shape.hidden_act;
-  if (family.gated_mlp ? name == "silu" : name == "gelu_new" || name == "gelu") return std::nullopt;
+  const bool silu = usual.hidden_act == "silu";
+  if (silu ? name == "silu" : name == "gelu_new" || name == "gelu") return std::nullopt;
   return ShapeFault{"hidden_act",
                     fmt::format("is {:.100}, which is not supported: the family {} has {}", name,
-                                shape.family, family.gated_mlp ? "silu" : "gelu_new or gelu")};
+                                shape.family, silu ? "silu" : "gelu_new or gelu")};
 }
 
 std::optional<ShapeFault> scaling_fault(const ModelShape& shape) {
@@ -157,6 +167,25 @@ std::optional<ShapeFault> scaling_fault(const ModelShape& shape) {
 
 std::span<const ShapeField> shape_fields() { return kFields; }
 
+const ShapeField& shape_field(std::string_view name) {
+  const auto* field = std::ranges::find(kFields, name, &ShapeField::name);
+  require(field != std::end(kFields), "a model's shape has no field {}", name);
+  return *field;
+}
+
+bool has_field(const Family& family, std::string_view name) {
+  const ShapeField::Scope scope = shape_field(name).scope;
+  if (scope == with_rope) return !family.learned_positions;
+  return scope == all || std::ranges::count(family.fields, name) > 0;
+}
+
+std::string_view config_key(const Family& family, const ShapeField& field) {
+  for (const auto& [name, key] : family.config_keys) {
+    if (name == field.name) return key;
+  }
+  return has_field(family, field.name) ? field.name : "";
+}
+
 json field_json(const ShapeField& field, const ModelShape& shape) {
   return std::visit([&](auto member) { return json_of(shape.*member); }, field.member);
 }
@@ -171,14 +200,9 @@ void copy_field(const ShapeField& field, const ModelShape& from, ModelShape& to)
 
 ModelShape family_defaults(const std::string& family) {
   ModelShape shape{.family = family};
-  shape.attention_bias = family == "qwen2";
-  shape.rope_interleave = family == "deepseek_v3";
-  if (family == "gpt2") {
-    shape.tie_word_embeddings = true;
-    shape.rms_norm_eps = 1e-5;
-    shape.hidden_act = "gelu_new";
-    shape.bias = true;
-  }
+  const json defaults = json::parse(family_of(shape).defaults);
+  for (const auto& item : defaults.items())
+    read_field(shape_field(item.key()), item.value(), shape);
   return shape;
 }
 
@@ -205,20 +229,20 @@ std::optional<ShapeFault> find_fault(const ModelShape& shape) {
     return ShapeFault{
         "family", fmt::format("is {:.100}, which is not one of {}", shape.family, family_names())};
   }
-  // Even beside a head_dim of its own, since transformers loads no other model of these two.
   const int64_t heads = shape.num_attention_heads;
-  if ((shape.family == "llama" || family->gpt2_layout) && heads > 0 &&
-      shape.hidden_size % heads != 0) {
+  if (family->heads_divide_hidden && heads > 0 && shape.hidden_size % heads != 0) {
     return ShapeFault{"num_attention_heads", fmt::format("is {}, which does not divide "
                                                          "hidden_size ({})",
                                                          heads, shape.hidden_size)};
   }
+  const ModelShape usual = family_defaults(shape.family);
   for (const ShapeField& field : kFields) {
-    if (auto fault = field_fault(field, shape)) return fault;
+    if (auto fault = field_fault(field, shape, usual)) return fault;
   }
   if (auto fault = heads_fault(shape, *family)) return fault;
-  if (auto fault = activation_fault(shape, *family)) return fault;
-  return scaling_fault(shape);
+  if (auto fault = activation_fault(shape, usual)) return fault;
+  if (auto fault = scaling_fault(shape)) return fault;
+  return family->check == nullptr ? std::nullopt : family->check(shape);
 }
 
 std::string family_names() {

@@ -1,0 +1,21 @@
+#include "model/family.h"
+#include "model/hub/config_file.h"
+
+namespace lockstep {
+
+Family qwen3_family() {
+  return {
+      .name = "qwen3",
+      .architecture = "Qwen3ForCausalLM",
+      .head_norms = true,
+      .fields = {"attention_bias", "sliding_window", "max_window_layers"},
+      .absent_keys = R"({"vocab_size": 151936, "hidden_size": 4096, "intermediate_size": 22016,
+          "num_hidden_layers": 32, "num_attention_heads": 32, "max_position_embeddings": 32768,
+          "num_key_value_heads": 32, "head_dim": 128, "sliding_window": 4096,
+          "max_window_layers": 28})",
+      .read_config = read_window_switch,
+      .write_config = write_window_switch,
+  };
+}
+
+}  // namespace lockstep
