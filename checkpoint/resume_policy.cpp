@@ -261,6 +261,9 @@ void require_forkable(const Manifest& parent, const Config& fork,
   allowed.rope_scaling = shape.rope_scaling;
   allowed.sliding_window = shape.sliding_window;
   allowed.max_window_layers = shape.max_window_layers;
+  allowed.layer_types = shape.layer_types;
+  allowed.rope_local_base_freq = shape.rope_local_base_freq;
+  allowed.router_aux_loss_coef = shape.router_aux_loss_coef;
   allowed.max_position_embeddings = shape.max_position_embeddings;
   allowed.initializer_range = shape.initializer_range;
   const std::vector<Change> differences =
@@ -268,7 +271,7 @@ void require_forkable(const Manifest& parent, const Config& fork,
   if (!differences.empty()) {
     refuse(
         "run.fork_from: {} holds another model:\n  {}\nOf the shape, a fork may change rope_theta, "
-        "rope_scaling, the sliding window and max_position_embeddings.",
+        "rope_scaling, the sliding window, router_aux_loss_coef and max_position_embeddings.",
         checkpoint.string(), describe(differences));
   }
   constexpr std::string_view kFix =

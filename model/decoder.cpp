@@ -52,7 +52,7 @@ Decoder::Decoder(const ModelOptions& options, int64_t longest, ShardedState& sta
              shape_.max_position_embeddings, longest);
     }
   } else {
-    rope_table_ = make_rope_table(shape_, longest, state.backend());
+    rope_table_ = make_rope_table(shape_.rope_of(0), longest, state.backend());
   }
 }
 
@@ -126,7 +126,7 @@ RopeCache Decoder::angles(Tape& tape, const DecoderInputs& inputs) const {
     inputs.own_rope_rows = tape.per_token(DType::int32, tokens, 1).reshaped(1, tokens);
     inputs.own_rope_table = tape.per_token(DType::fp32, tokens, shape_.head_dim);
     if (!device.only_counts()) upload_now(device, rows.data(), inputs.own_rope_rows);
-    fill_rope_table(shape_, inputs.lengths, inputs.own_rope_table, device);
+    fill_rope_table(shape_.rope_of(0), inputs.lengths, inputs.own_rope_table, device);
   }
   return {inputs.own_rope_rows, inputs.own_rope_table};
 }

@@ -38,6 +38,9 @@ struct Family {
   bool head_norms = false;         // on each query and key head, before RoPE
   bool attention_bias_on_output = true;
   bool latent_attention = false;
+  // Which layers have the window when layer_types is empty, if not by max_window_layers or
+  // sliding_window_pattern.
+  bool (*is_sliding)(const ModelShape& shape, int64_t layer) = nullptr;
 
   // The optional ones of shape_fields() that it has.
   std::vector<std::string_view> fields;
@@ -54,6 +57,8 @@ struct Family {
   // Adapts a config.json before its fields are read, and one after they have been written.
   void (*read_config)(ConfigFile& file) = nullptr;
   void (*write_config)(const ModelShape& shape, nlohmann::json& config) = nullptr;
+  // The model_type of multimodal folders that have such a model as their text_config.
+  std::string_view multimodal_type;
 
   // Parts of tensors' names, replaced in this order. Neighbours that end up with one name are
   // stacked in one tensor.

@@ -14,11 +14,11 @@ double yarn_gain(double factor, double mscale) { return 0.1 * mscale * std::log(
 
 // How much of a pair's frequency is divided by the factor: none if it turns often within the
 // original context, all if it turns seldom.
-float yarn_share(const ModelShape& shape, const RopeScaling& scaling, int64_t pair) {
-  const auto size = static_cast<double>(shape.head_dim);
+float yarn_share(const RopeSettings& rope, const RopeScaling& scaling, int64_t pair) {
+  const auto size = static_cast<double>(rope.size);
   const auto pair_turning = [&](double turns) {
     return size * std::log(scaling.original_max_position_embeddings.value_or(1) / (turns * kTurn)) /
-           (2 * std::log(shape.rope_theta));
+           (2 * std::log(rope.theta));
   };
   const double fast = pair_turning(scaling.beta_fast.value_or(32));
   const double slow = pair_turning(scaling.beta_slow.value_or(1));
@@ -36,17 +36,23 @@ float llama3_share(const RopeScaling& scaling, float frequency) {
 }
 
 // In fp32, as in transformers: imported models were trained on these rounded angles.
-std::vector<float> frequencies(const ModelShape& shape, int64_t length) {
-  const auto base = static_cast<float>(rope_base(shape, length));
-  std::vector<float> all(shape.head_dim / 2);
+std::vector<float> frequencies(const RopeSettings& rope, int64_t length) {
+  const auto base = static_cast<float>(rope_base(rope, length));
+  std::vector<float> all(rope.size / 2);
   for (int64_t pair = 0; pair < std::ssize(all); ++pair) {
-    const float exponent = static_cast<float>(2 * pair) / static_cast<float>(shape.head_dim);
+    const float exponent = static_cast<float>(2 * pair) / static_cast<float>(rope.size);
     const float plain = 1 / std::pow(base, exponent);
     all[pair] = plain;
-    if (!shape.rope_scaling) continue;
-    const RopeScaling& scaling = *shape.rope_scaling;
+    if (!rope.scaling) continue;
+    const RopeScaling& scaling = *rope.scaling;
+    if (scaling.type == "longrope") {
+      const auto& factors =
+          length > rope.longest_plain ? scaling.long_factor : scaling.short_factor;
+      all[pair] = 1 / (static_cast<float>(factors[pair]) * std::pow(base, exponent));
+      continue;
+    }
     float share = scaling.type == "linear" ? 1 : 0;
-    if (scaling.type == "yarn") share = yarn_share(shape, scaling, pair);
+    if (scaling.type == "yarn") share = yarn_share(rope, scaling, pair);
     if (scaling.type == "llama3") share = llama3_share(scaling, plain);
     all[pair] =
         share * plain / static_cast<float>(scaling.factor.value_or(1)) + (1 - share) * plain;
@@ -54,11 +60,17 @@ std::vector<float> frequencies(const ModelShape& shape, int64_t length) {
   return all;
 }
 
-// YaRN sharpens attention by lengthening what it rotates.
-float amplitude_of(const ModelShape& shape) {
-  if (!shape.rope_scaling || shape.rope_scaling->type != "yarn") return 1;
-  const RopeScaling& scaling = *shape.rope_scaling;
+// YaRN and LongRoPE sharpen attention by lengthening what they rotate.
+float amplitude_of(const RopeSettings& rope) {
+  if (!rope.scaling) return 1;
+  const RopeScaling& scaling = *rope.scaling;
   const double factor = scaling.factor.value_or(1);
+  if (scaling.type == "longrope") {
+    const double original = std::max(static_cast<double>(rope.longest_plain), 2.0);
+    return static_cast<float>(
+        scaling.attention_factor.value_or(std::sqrt(1 + std::log(factor) / std::log(original))));
+  }
+  if (scaling.type != "yarn") return 1;
   const double mscale = scaling.mscale.value_or(0);
   const double all_dim = scaling.mscale_all_dim.value_or(0);
   const double usual = mscale != 0 && all_dim != 0
@@ -80,37 +92,37 @@ void append_row(const std::vector<float>& frequencies, int64_t position, float a
 
 }  // namespace
 
-double rope_base(const ModelShape& shape, int64_t length) {
-  if (!shape.rope_scaling) return shape.rope_theta;
-  const double factor = shape.rope_scaling->factor.value_or(1);
-  double stretch = shape.rope_scaling->type == "ntk" ? factor : 1;
-  if (shape.outgrows_positions() && length > shape.max_position_embeddings) {
-    const double share =
-        static_cast<double>(length) / static_cast<double>(shape.max_position_embeddings);
+double rope_base(const RopeSettings& rope, int64_t length) {
+  if (!rope.scaling) return rope.theta;
+  const double factor = rope.scaling->factor.value_or(1);
+  double stretch = rope.scaling->type == "ntk" ? factor : 1;
+  if (rope.scaling->type == "dynamic" && length > rope.longest_plain) {
+    const double share = static_cast<double>(length) / static_cast<double>(rope.longest_plain);
     stretch = factor * share - (factor - 1);
   }
-  const auto size = static_cast<double>(shape.head_dim);
-  return stretch == 1 ? shape.rope_theta : shape.rope_theta * std::pow(stretch, size / (size - 2));
+  const auto size = static_cast<double>(rope.size);
+  return stretch == 1 ? rope.theta : rope.theta * std::pow(stretch, size / (size - 2));
 }
 
 float attention_scale(const ModelShape& shape) {
-  const float plain = 1 / std::sqrt(static_cast<float>(shape.qk_head_size()));
+  const float plain =
+      1 / std::sqrt(static_cast<float>(shape.query_pre_attn_scalar.value_or(shape.qk_head_size())));
   if (!shape.has_latent_attention() || !shape.rope_scaling) return plain;
   const double gain = yarn_gain(shape.rope_scaling->factor.value_or(1),
                                 shape.rope_scaling->mscale_all_dim.value_or(0));
   return static_cast<float>(plain * gain * gain);
 }
 
-Tensor make_rope_table(const ModelShape& shape, int64_t positions, Backend& backend) {
-  Tensor table = backend.allocator().empty(DType::fp32, positions, shape.head_dim);
+Tensor make_rope_table(const RopeSettings& rope, int64_t positions, Backend& backend) {
+  Tensor table = backend.allocator().empty(DType::fp32, positions, rope.size);
   if (backend.device().only_counts()) return table;
-  const float amplitude = amplitude_of(shape);
-  std::vector<float> now = frequencies(shape, 0);
+  const float amplitude = amplitude_of(rope);
+  std::vector<float> now = frequencies(rope, 0);
   std::vector<float> values;
   values.reserve(table.size());
   for (int64_t position = 0; position < positions; ++position) {
-    if (shape.outgrows_positions() && position >= shape.max_position_embeddings) {
-      now = frequencies(shape, position + 1);
+    if (position >= rope.longest_plain) {
+      now = frequencies(rope, position + 1);
     }
     append_row(now, position, amplitude, values);
   }
@@ -118,14 +130,14 @@ Tensor make_rope_table(const ModelShape& shape, int64_t positions, Backend& back
   return table;
 }
 
-void fill_rope_table(const ModelShape& shape, std::span<const int32_t> lengths, const View& table,
+void fill_rope_table(const RopeSettings& rope, std::span<const int32_t> lengths, const View& table,
                      Device& device) {
   if (device.only_counts()) return;
-  const float amplitude = amplitude_of(shape);
+  const float amplitude = amplitude_of(rope);
   std::vector<float> values;
   values.reserve(table.size());
   for (const int32_t length : lengths) {
-    const std::vector<float> own = frequencies(shape, length);
+    const std::vector<float> own = frequencies(rope, length);
     for (int32_t position = 0; position < length; ++position) {
       append_row(own, position, amplitude, values);
     }

@@ -9,17 +9,17 @@
 namespace lockstep {
 
 // rope_theta as NTK scaling raises it, for a document of this length.
-double rope_base(const ModelShape& shape, int64_t length);
+double rope_base(const RopeSettings& rope, int64_t length);
 
 // What a query's products with the keys are multiplied by.
 float attention_scale(const ModelShape& shape);
 
-// The table of Rope (kernels/kernels.h) for positions [0, positions), on the device. Under dynamic
-// scaling each row is that of a document's last token.
-Tensor make_rope_table(const ModelShape& shape, int64_t positions, Backend& backend);
+// The table of Rope (kernels/kernels.h) for positions [0, positions), on the device. Past
+// longest_plain each row is that of a document's last token.
+Tensor make_rope_table(const RopeSettings& rope, int64_t positions, Backend& backend);
 
 // One with a row for each token of documents of these lengths.
-void fill_rope_table(const ModelShape& shape, std::span<const int32_t> lengths, const View& table,
+void fill_rope_table(const RopeSettings& rope, std::span<const int32_t> lengths, const View& table,
                      Device& device);
 
 }  // namespace lockstep

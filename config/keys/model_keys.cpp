@@ -26,6 +26,9 @@ std::optional<RopeScaling> read_rope_scaling(const Setting& setting) {
       object[entry.key] = part.text();
     } else if (entry.key == "truncate" || entry.key == "finetuned") {
       object[entry.key] = part.boolean();
+    } else if (entry.key == "short_factor" || entry.key == "long_factor") {
+      for (const Setting& item : part.items())
+        object[entry.key].push_back(item.number(0, kMostFloat));
     } else {
       object[entry.key] = part.number(0, kMostFloat);
     }
@@ -41,8 +44,16 @@ template <typename T>
 ValueKind<T> kind_of(const ShapeField& field) {
   if constexpr (std::is_same_v<T, int64_t>) {
     return whole_number(std::lround(field.least), std::lround(field.most));
-  } else if constexpr (std::is_same_v<T, std::optional<int64_t>>) {
-    return or_null(kind_of<int64_t>(field));
+  } else if constexpr (std::is_same_v<T, std::optional<int64_t>> ||
+                       std::is_same_v<T, std::optional<double>>) {
+    return or_null(kind_of<typename T::value_type>(field));
+  } else if constexpr (requires(T list) { list.emplace_back(); }) {
+    return {[read = kind_of<typename T::value_type>(field).read](const Setting& setting) {
+              T list;
+              for (const Setting& item : setting.items()) list.push_back(read(item));
+              return list;
+            },
+            [](const T& list) { return list.empty() ? "null" : nlohmann::json(list).dump(); }};
   } else if constexpr (std::is_same_v<T, double>) {
     return number(field.least, field.most);
   } else if constexpr (std::is_same_v<T, bool>) {
@@ -109,6 +120,11 @@ std::vector<Key> model_keys(ModelOptions& model) {
   for (const ShapeField& field : shape_fields()) {
     keys.push_back(std::visit([&](auto member) { return shape_key(field, model.shape.*member); },
                               field.member));
+    // A resolved config has the value under the field's own name only.
+    for (const std::string_view name : other_names(field)) {
+      keys.push_back(
+          {"model." + std::string(name), keys.back().read, [] { return std::string("null"); }});
+    }
   }
   keys.push_back(key("model.dropout", model.dropout, number(0, 0.999)));
   return keys;

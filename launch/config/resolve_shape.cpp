@@ -18,10 +18,24 @@ constexpr int64_t kIntermediateStep = 64;
 
 std::string model_key(std::string_view field) { return "model." + std::string(field); }
 
-// For these null is a value, as in config.json: no scaling, no window.
+// The field's setting, under any of its names.
+const Setting* setting_of(const ShapeField& field, const UserSettings& settings) {
+  const Setting* found = settings.given(model_key(field.name));
+  for (const std::string_view name : other_names(field)) {
+    const Setting* other = settings.given(model_key(name));
+    if (other == nullptr) continue;
+    if (found != nullptr && found->value.text != other->value.text) {
+      other->refuse_because(fmt::format("is another name for {}, which is {}; set only one",
+                                        found->key, found->value.text));
+    }
+    found = other;
+  }
+  return found;
+}
+
+// For these null is a value, as in config.json: no scaling, no window, no cap.
 bool is_switched_off(const ShapeField& field, const UserSettings& settings) {
-  return (field.name == "rope_scaling" || field.name == "sliding_window") &&
-         settings.mentions(model_key(field.name));
+  return field.null_is_off() && settings.mentions(model_key(field.name));
 }
 
 void refuse_contradiction(const Setting& setting, const nlohmann::json& value,
@@ -42,7 +56,7 @@ void inherit_shape(Config& config, const ModelShape& inherited, const std::files
   shape.family = inherited.family;
   const bool learned = family_of(shape).learned_positions;
   for (const ShapeField& field : shape_fields()) {
-    const Setting* setting = settings.given(model_key(field.name));
+    const Setting* setting = setting_of(field, settings);
     if (setting == nullptr) {
       if (!is_switched_off(field, settings)) copy_field(field, inherited, shape);
     } else if (field.name == "vocab_size" && shape.vocab_size > inherited.vocab_size) {
@@ -83,7 +97,9 @@ void default_shape(Config& config, const UserSettings& settings) {
   }
   const ModelShape usual = family_defaults(shape.family);
   for (const ShapeField& field : shape_fields()) {
-    if (settings.given(model_key(field.name)) == nullptr) copy_field(field, usual, shape);
+    if (setting_of(field, settings) != nullptr || is_switched_off(field, settings)) continue;
+    if (field.of_experts() && shape.num_experts == 0 && usual.num_experts == 0) continue;
+    copy_field(field, usual, shape);
   }
   derive_heads(shape);
   if (shape.intermediate_size == 0) {
@@ -92,6 +108,7 @@ void default_shape(Config& config, const UserSettings& settings) {
                                   ? round_up(ceil_div(8 * shape.hidden_size, 3), kIntermediateStep)
                                   : 4 * shape.hidden_size;
   }
+  derive_experts(shape);
   int64_t& positions = shape.max_position_embeddings;
   if (positions == 0) {
     positions = std::max(family->learned_positions ? kDefaultLearnedPositions : kDefaultPositions,

@@ -8,7 +8,7 @@ Family qwen2_family() {
       .name = "qwen2",
       .architecture = "Qwen2ForCausalLM",
       .attention_bias_on_output = false,
-      .fields = {"sliding_window", "max_window_layers"},
+      .fields = {"sliding_window", "max_window_layers", "layer_types"},
       .defaults = R"({"attention_bias": true})",
       .absent_keys = R"({"vocab_size": 151936, "hidden_size": 4096, "intermediate_size": 22016,
           "num_hidden_layers": 32, "num_attention_heads": 32, "max_position_embeddings": 32768,

@@ -8,7 +8,7 @@ Family qwen3_family() {
       .name = "qwen3",
       .architecture = "Qwen3ForCausalLM",
       .head_norms = true,
-      .fields = {"attention_bias", "sliding_window", "max_window_layers"},
+      .fields = {"attention_bias", "sliding_window", "max_window_layers", "layer_types"},
       .absent_keys = R"({"vocab_size": 151936, "hidden_size": 4096, "intermediate_size": 22016,
           "num_hidden_layers": 32, "num_attention_heads": 32, "max_position_embeddings": 32768,
           "num_key_value_heads": 32, "head_dim": 128, "sliding_window": 4096,

@@ -14,6 +14,13 @@ ConfigFile::ConfigFile(const std::filesystem::path& path)
   if (type.is_null()) refuse("{} has no model_type", path_);
   for (const Family& family : families()) {
     if (type == family.name) family_ = &family;
+    if (family.multimodal_type.empty() || type != family.multimodal_type) continue;
+    family_ = &family;
+    json text = at("text_config").is_object() ? at("text_config") : json::object();
+    for (const char* key : {"tie_word_embeddings", "quantization_config"}) {
+      if (!at(key).is_null()) text[key] = at(key);
+    }
+    root_ = std::move(text);
   }
   if (family_ == nullptr) {
     refuse("{}: model_type is {:.200}, which is not supported; the families are {}", path_,

@@ -54,7 +54,12 @@ std::string_view torch_name(DType dtype) {
 }
 
 TokenFacts read_token_facts(const fs::path& folder) {
-  const json config = read_json_object(folder / kConfigJson);
+  json config = read_json_object(folder / kConfigJson);
+  // A multimodal folder may have them beside its text model's shape.
+  const json text = config.value("text_config", json());
+  for (const char* key : {"bos_token_id", "eos_token_id", "pad_token_id"}) {
+    if (find(config, key) == nullptr && text.contains(key)) config[key] = text.at(key);
+  }
   const auto first_at = [&](std::string_view key) {
     const std::vector<int64_t> ids = ids_at(config, key);
     return ids.empty() ? std::nullopt : std::optional(ids.front());

@@ -39,7 +39,8 @@ void refuse_other_models(const ConfigFile& file) {
   file.allow_only("pruned_heads", json::object());
   const bool sharded = file.at("transformers_weights") == "model.safetensors.index.json";
   if (!sharded) file.allow_only("transformers_weights", "model.safetensors");
-  file.allow_only("partial_rotary_factor", 1);
+  if (!has_field(file.family(), "partial_rotary_factor"))
+    file.allow_only("partial_rotary_factor", 1);
   if (!has_field(file.family(), "sliding_window")) file.allow_only("sliding_window", nullptr);
 }
 
@@ -62,7 +63,7 @@ std::optional<RopeScaling> take_rope_scaling(ConfigFile& file) {
       rope.erase(field);
     }
     const json original = file.at("original_max_position_embeddings");
-    if (!original.is_null() && (!rope["factor"].is_null())) {
+    if (!original.is_null() && (!rope["factor"].is_null() || rope.contains("long_factor"))) {
       rope["original_max_position_embeddings"] = original;
     }
   }
@@ -75,8 +76,9 @@ void read_fields(const ConfigFile& file, ModelShape& shape) {
   for (const ShapeField& field : shape_fields()) {
     const std::string_view key = config_key(file.family(), field);
     if (key.empty() || key == "rope_scaling") continue;
+    if (field.of_experts() && field.name != "num_experts" && shape.num_experts == 0) continue;
     const json value = file.at(key);
-    if (value.is_null()) continue;
+    if (value.is_null() && !(field.null_is_off() && file.has_null(key))) continue;
     naming(file, key, [&] { read_field(field, value, shape); });
   }
   std::string& act = shape.hidden_act;
@@ -86,6 +88,7 @@ void read_fields(const ConfigFile& file, ModelShape& shape) {
     shape.intermediate_size = 4 * shape.hidden_size;
   }
   derive_heads(shape);
+  if (shape.num_experts == 0) clear_expert_fields(shape);
 }
 
 json layer_types_of(const ModelShape& shape) {
@@ -96,12 +99,14 @@ json layer_types_of(const ModelShape& shape) {
   return types;
 }
 
-// layer_types outranks max_window_layers.
+// layer_types outranks max_window_layers. A list that only repeats the family's rule is dropped.
 void settle_layer_types(const ConfigFile& file, ModelShape& shape) {
   const json types = file.at("layer_types");
-  if (types.is_null()) return;
+  if (types.empty()) return;
   ModelShape by_rule = shape;
-  if (shape.sliding_window && has_field(file.family(), "max_window_layers")) {
+  by_rule.layer_types.clear();
+  if (shape.sliding_window && has_field(file.family(), "max_window_layers") &&
+      file.family().is_sliding == nullptr) {
     by_rule.max_window_layers = std::count(types.begin(), types.end(), kFullAttention);
   }
   if (layer_types_of(by_rule) == types) shape = by_rule;
@@ -111,10 +116,24 @@ void settle_layer_types(const ConfigFile& file, ModelShape& shape) {
                               types.dump(), shape.family, layer_types_of(shape).dump()));
 }
 
+// For Phi-3, transformers 4 takes no entries but these three, and finds the rest outside.
+void spell_longrope(int64_t positions, json& config) {
+  constexpr const char* kOriginal = "original_max_position_embeddings";
+  const json original = config["rope_scaling"][kOriginal];
+  config[kOriginal] = original;
+  json& rope = config["rope_scaling"];
+  if (rope["factor"] == std::max(1.0, static_cast<double>(positions) / original.get<double>())) {
+    rope.erase("factor");
+  }
+  rope.erase(kOriginal);
+  rope.erase("rope_type");
+  rope["type"] = "longrope";
+}
+
 std::vector<std::string> notices_of(const ConfigFile& file) {
   const auto is_on = [&](const char* key) { return file.at(key).is_number() && file.at(key) != 0; };
   std::vector<std::string> found;
-  for (const char* key : {"attention_dropout", "attn_pdrop"}) {
+  for (const char* key : {"attention_dropout", "attn_pdrop", "router_jitter_noise"}) {
     if (!is_on(key)) continue;
     found.push_back(fmt::format("{}: {} is {}, and becomes 0: it is not supported", file.path(),
                                 key, file.at(key).dump()));
@@ -154,13 +173,19 @@ json model_config_json(const ModelShape& shape) {
                  {"model_type", shape.family}};
   for (const ShapeField& field : shape_fields()) {
     const std::string_view key = config_key(family, field);
-    if (key.empty()) continue;
+    if (key.empty() || (field.of_experts() && shape.num_experts == 0)) continue;
     config[key] = field_json(field, shape);
   }
+  if (config.contains("layer_types")) config["layer_types"] = layer_types_of(shape);
+  if (config.value("hidden_activation", "") == "gelu_new")
+    config["hidden_activation"] = "gelu_pytorch_tanh";
   // transformers has no such type, and needs none: it is only a larger base.
   if (shape.rope_scaling && shape.rope_scaling->type == "ntk") {
-    config["rope_theta"] = rope_base(shape, 0);
+    config["rope_theta"] = rope_base({shape.rotary_dim(), shape.rope_theta, shape.rope_scaling}, 0);
     config["rope_scaling"] = nullptr;
+  }
+  if (shape.rope_scaling && shape.rope_scaling->type == "longrope") {
+    spell_longrope(shape.max_position_embeddings, config);
   }
   if (family.write_config != nullptr) family.write_config(shape, config);
   return config;

@@ -12,6 +12,7 @@
 #include "core/error.h"
 #include "core/file.h"
 #include "model/family.h"
+#include "model/file_names.h"
 #include "model/hub/block_scales.h"
 #include "model/hub/file_tensors.h"
 #include "model/hub/model_config.h"
@@ -127,6 +128,8 @@ class FolderWeights final : public WeightSource {
     std::set<std::string> expected;
     for (const auto& [stored, parts, transposed] : tensors) {
       const auto found = entries_.find(stored.name);
+      if (found == entries_.end() && parts.size() == 1 && locate_in_stack(parts.front(), expected))
+        continue;
       if (found == entries_.end() && parts.empty()) continue;
       if (found == entries_.end()) refuse_missing(stored.name);
       const Entry& entry = found->second;
@@ -144,6 +147,28 @@ class FolderWeights final : public WeightSource {
       refuse("{} holds the tensor {}, which the model of {} does not have ({} such in all)",
              entry.file->path().string(), name, kConfigJson, entries_.size() - expected.size());
     }
+  }
+
+  // transformers 5 can save a layer's experts as two tensors of [experts, rows, columns].
+  bool locate_in_stack(const Parameter& matrix, std::set<std::string>& expected) {
+    constexpr std::string_view kExperts = ".experts.";
+    const size_t place = matrix.name.find(kExperts);
+    if (place == std::string::npos) return false;
+    const std::string layer = matrix.name.substr(0, place + kExperts.size());
+    const bool down = matrix.name.ends_with(".down_proj.weight");
+    const std::string name = FileNames(shape_).of(layer) + (down ? "down_proj" : "gate_up_proj");
+    const auto stack = entries_.find(name);
+    if (stack == entries_.end()) return false;
+    const int64_t stacked = down ? 1 : 2;
+    check_shape(stack->second,
+                {name, {shape_.num_experts, stacked * matrix.shape[0], matrix.shape[1]}},
+                stack->second.tensor.shape);
+    const int64_t index = std::stoll(matrix.name.substr(layer.size())) * stacked +
+                          (matrix.name.ends_with(".up_proj.weight") ? 1 : 0);
+    places_.emplace(matrix.name,
+                    Location{&stack->second, matrix.shape, index * matrix.size(), false});
+    expected.insert(name);
+    return true;
   }
 
   [[noreturn]] void refuse_missing(const std::string& name) const {

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 #include <string_view>
+#include <vector>
 
 #include "core/error.h"
 
@@ -12,7 +13,8 @@ namespace {
 
 using nlohmann::json;
 
-constexpr std::string_view kRopeTypes[] = {"linear", "ntk", "dynamic", "yarn", "llama3"};
+constexpr std::string_view kRopeTypes[] = {"linear", "ntk",    "dynamic",
+                                           "yarn",   "llama3", "longrope"};
 constexpr std::string_view kOriginalPositions = "original_max_position_embeddings";
 
 struct RopeNumber {
@@ -25,12 +27,12 @@ struct RopeNumber {
 constexpr double kMostRopeNumber = 0x1p31;
 constexpr RopeNumber kRopeNumbers[] = {
     {"factor", &RopeScaling::factor, "", 1},
-    {kOriginalPositions, &RopeScaling::original_max_position_embeddings, "yarn llama3", 1},
+    {kOriginalPositions, &RopeScaling::original_max_position_embeddings, "yarn llama3 longrope", 1},
     {"low_freq_factor", &RopeScaling::low_freq_factor, "llama3", 1e-6},
     {"high_freq_factor", &RopeScaling::high_freq_factor, "llama3", 1e-6},
     {"beta_fast", &RopeScaling::beta_fast, "yarn", 1e-6},
     {"beta_slow", &RopeScaling::beta_slow, "yarn", 1e-6},
-    {"attention_factor", &RopeScaling::attention_factor, "yarn", 1e-6},
+    {"attention_factor", &RopeScaling::attention_factor, "yarn longrope", 1e-6},
     {"mscale", &RopeScaling::mscale, "yarn", 0},
     {"mscale_all_dim", &RopeScaling::mscale_all_dim, "yarn", 0},
 };
@@ -42,7 +44,7 @@ std::string rope_type_of(const json& object) {
     if (type.is_null()) continue;
     const std::string name = type.is_string() ? type.get<std::string>() : "";
     if (name == "default" || std::ranges::count(kRopeTypes, name) != 0) return name;
-    refuse("has the type {:.100}; supported are linear, ntk, dynamic, yarn and llama3",
+    refuse("has the type {:.100}; supported are linear, ntk, dynamic, yarn, llama3 and longrope",
            type.dump());
   }
   return "default";
@@ -54,9 +56,20 @@ void read_rope_entry(const std::string& name, const json& value, RopeScaling& sc
     scaling.truncate = value.get<bool>();
     return;
   }
+  if (scaling.type == "longrope" && (name == "short_factor" || name == "long_factor")) {
+    std::vector<double>& factors =
+        name == "short_factor" ? scaling.short_factor : scaling.long_factor;
+    for (const json& factor : value) {
+      if (!factor.is_number() || factor < 1 / kMostRopeNumber || factor > kMostRopeNumber) {
+        refuse("needs positive numbers in {}, not {:.100}", name, factor.dump());
+      }
+      factors.push_back(factor.get<double>());
+    }
+    return;
+  }
   const auto* field = std::ranges::find(kRopeNumbers, name, &RopeNumber::name);
   if (scaling.type == "default" && field != std::end(kRopeNumbers)) {
-    refuse("has {} but no rope_type: linear, ntk, dynamic, yarn or llama3", name);
+    refuse("has {} but no rope_type: linear, ntk, dynamic, yarn, llama3 or longrope", name);
   }
   if (field == std::end(kRopeNumbers) ||
       (!field->types.empty() && field->types.find(scaling.type) == std::string_view::npos)) {
@@ -86,7 +99,8 @@ std::optional<RopeScaling> parse_rope_scaling(const json& value) {
     }
   }
   if (scaling.type == "default") return std::nullopt;
-  if (!scaling.factor && !(scaling.type == "yarn" && scaling.original_max_position_embeddings)) {
+  if (!scaling.factor && scaling.type != "longrope" &&
+      !(scaling.type == "yarn" && scaling.original_max_position_embeddings)) {
     refuse("of type {} needs a factor", scaling.type);
   }
   if (scaling.type == "llama3") {
@@ -109,11 +123,15 @@ json rope_scaling_json(const std::optional<RopeScaling>& scaling) {
         field.name == kOriginalPositions ? json(std::lround(*value)) : json(*value);
   }
   if (!scaling->truncate) object["truncate"] = false;
+  if (scaling->type == "longrope") {
+    object["short_factor"] = scaling->short_factor;
+    object["long_factor"] = scaling->long_factor;
+  }
   return object;
 }
 
 void complete_rope_scaling(RopeScaling& scaling, int64_t original_positions, int64_t positions) {
-  if (scaling.type != "yarn" && scaling.type != "llama3") return;
+  if (scaling.type != "yarn" && scaling.type != "llama3" && scaling.type != "longrope") return;
   const double original =
       scaling.original_max_position_embeddings.value_or(static_cast<double>(original_positions));
   scaling.original_max_position_embeddings = original;

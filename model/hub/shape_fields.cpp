@@ -8,6 +8,8 @@
 #include <nlohmann/json.hpp>
 
 #include "core/error.h"
+#include "core/integers.h"
+#include "kernels/expert_arguments.h"
 #include "model/hub/rope_json.h"
 
 namespace lockstep {
@@ -18,8 +20,11 @@ using nlohmann::json;
 // Far above any real model, and low enough that no count of elements or bytes overflows.
 constexpr double kMostWidth = 1 << 20;
 constexpr double kMostCount = 1 << 12;
+constexpr double kMostSharedExperts = 64;
 constexpr double kMostVocabulary = 1 << 24;
 constexpr double kMostPositions = std::numeric_limits<int32_t>::max();
+
+constexpr int64_t kExpertSizeStep = 16;
 
 using enum ShapeField::Scope;
 
@@ -49,13 +54,45 @@ constexpr ShapeField kFields[] = {
     {"qk_rope_head_dim", &ModelShape::qk_rope_head_dim, true, 2, kMostCount, listed},
     {"v_head_dim", &ModelShape::v_head_dim, true, 1, kMostCount, listed},
     {"rope_interleave", &ModelShape::rope_interleave, true, 0, 1, listed},
+    {"layer_types", &ModelShape::layer_types, false, 0, 0, listed},
+    {"sliding_window_pattern", &ModelShape::sliding_window_pattern, false, 1, kMostCount, listed},
+    {"no_rope_layers", &ModelShape::no_rope_layers, false, 0, 1, listed},
+    {"no_rope_layer_interval", &ModelShape::no_rope_layer_interval, false, 1, kMostCount, listed},
+    {"rope_local_base_freq", &ModelShape::rope_local_base_freq, false, 1, 1e30, listed},
+    {"partial_rotary_factor", &ModelShape::partial_rotary_factor, false, 0, 1, listed},
+    {"query_pre_attn_scalar", &ModelShape::query_pre_attn_scalar, false, 1, kMostWidth, listed},
+    {"attn_logit_softcapping", &ModelShape::attn_logit_softcapping, false, 1e-3, 1e6, listed},
+    {"final_logit_softcapping", &ModelShape::final_logit_softcapping, false, 1e-3, 1e6, listed},
+    {"clip_qkv", &ModelShape::clip_qkv, false, 1e-3, 1e6, listed},
+    {"num_experts", &ModelShape::num_experts, true, 0, kMostExperts, experts},
+    {"num_experts_per_tok", &ModelShape::num_experts_per_tok, false, 0, kMostExpertsPerToken,
+     experts},
+    {"moe_intermediate_size", &ModelShape::moe_intermediate_size, true, 1, kMostWidth, experts},
+    {"shared_expert_intermediate_size", &ModelShape::shared_expert_intermediate_size, true, 1,
+     kMostWidth, experts},
+    {"n_shared_experts", &ModelShape::n_shared_experts, true, 1, kMostSharedExperts, experts},
+    {"norm_topk_prob", &ModelShape::norm_topk_prob, false, 0, 1, experts},
+    {"n_group", &ModelShape::n_group, false, 1, kMostExpertGroups, experts},
+    {"topk_group", &ModelShape::topk_group, false, 1, kMostExpertGroups, experts},
+    {"routed_scaling_factor", &ModelShape::routed_scaling_factor, false, 1e-6, 1e6, experts},
+    {"router_aux_loss_coef", &ModelShape::router_aux_loss_coef, false, 0, 1e6, experts},
+    {"first_k_dense_replace", &ModelShape::first_k_dense_replace, true, 0, kMostCount, experts},
+    {"decoder_sparse_step", &ModelShape::decoder_sparse_step, true, 1, kMostCount, experts},
+    {"mlp_only_layers", &ModelShape::mlp_only_layers, true, 0, kMostCount, experts},
 };
 
 template <typename T>
 json json_of(const T& value) {
   return value;
 }
-json json_of(const std::optional<int64_t>& value) { return value ? json(*value) : json(); }
+template <typename T>
+json json_of(const std::optional<T>& value) {
+  return value ? json(*value) : json();
+}
+template <typename T>
+json json_of(const std::vector<T>& list) {
+  return list.empty() ? json() : json(list);
+}
 json json_of(const std::optional<RopeScaling>& value) { return rope_scaling_json(value); }
 
 template <typename T>
@@ -65,9 +102,13 @@ void read_into(const json& value, const ShapeField& field, T& target) {
   };
   if constexpr (std::is_same_v<T, std::optional<RopeScaling>>) {
     target = parse_rope_scaling(value);
-  } else if constexpr (std::is_same_v<T, std::optional<int64_t>>) {
+  } else if constexpr (requires { target.reset(); }) {
     target.reset();
     if (!value.is_null()) read_into(value, field, target.emplace());
+  } else if constexpr (requires { target.emplace_back(); }) {
+    expect(value.is_null() || value.is_array(), "a list");
+    target.clear();
+    for (const json& item : value) read_into(item, field, target.emplace_back());
   } else {
     if (std::is_same_v<T, bool>) {
       expect(value.is_boolean(), "true or false");
@@ -152,15 +193,83 @@ std::optional<ShapeFault> activation_fault(const ModelShape& shape, const ModelS
 }
 
 std::optional<ShapeFault> scaling_fault(const ModelShape& shape) {
+  const int64_t turned = shape.rotary_dim();
+  if (turned != shape.head_dim && (turned == 0 || turned % 2 != 0)) {
+    return ShapeFault{"partial_rotary_factor",
+                      fmt::format("leaves RoPE {} elements of a head, but it turns pairs", turned)};
+  }
   if (!shape.rope_scaling) return std::nullopt;
   const std::string& type = shape.rope_scaling->type;
-  if ((type == "ntk" || type == "dynamic") && shape.head_dim == 2) {
+  if (type == "longrope" && (std::ssize(shape.rope_scaling->short_factor) != turned / 2 ||
+                             std::ssize(shape.rope_scaling->long_factor) != turned / 2)) {
+    return ShapeFault{
+        "rope_scaling",
+        fmt::format("needs {} numbers in each of short_factor and long_factor", turned / 2)};
+  }
+  if ((type == "ntk" || type == "dynamic") && turned == 2) {
     return ShapeFault{"rope_scaling", fmt::format("of type {} needs a head_dim above 2", type)};
   }
   if (type == "yarn" && shape.rope_theta == 1) {
     return ShapeFault{"rope_scaling", "of type yarn needs a rope_theta above 1"};
   }
   return std::nullopt;
+}
+
+std::optional<ShapeFault> layers_fault(const ModelShape& shape) {
+  const std::string each = fmt::format("for each of the {} layers", shape.num_hidden_layers);
+  const auto has_only = [&](const auto& list, const auto& one, const auto& other) {
+    const int64_t known = std::ranges::count(list, one) + std::ranges::count(list, other);
+    return list.empty() || (known == std::ssize(list) && known == shape.num_hidden_layers);
+  };
+  if (!has_only(shape.layer_types, kFullAttention, kSlidingAttention)) {
+    return ShapeFault{"layer_types", "must have full_attention or sliding_attention " + each};
+  }
+  if (!has_only(shape.no_rope_layers, 0, 1)) {
+    return ShapeFault{"no_rope_layers", "must have 1 (RoPE) or 0 (none) " + each};
+  }
+  if (shape.sliding_window_pattern && !shape.sliding_window) {
+    return ShapeFault{"sliding_window", fmt::format("must be set in the family {}; layer_types "
+                                                    "chooses the layers that have it",
+                                                    shape.family)};
+  }
+  return std::nullopt;
+}
+
+std::optional<ShapeFault> experts_fault(const ModelShape& shape, const ModelShape& usual) {
+  const int64_t count = shape.num_experts;
+  if (count == 0) {
+    if (usual.num_experts > 0) return ShapeFault{"num_experts", "must be at least 1"};
+    for (const ShapeField& field : kFields) {
+      if (!field.of_experts() || field_json(field, shape) == field_json(field, ModelShape()))
+        continue;
+      return ShapeFault{field.name, "is set, but the model has no experts; set n_routed_experts"};
+    }
+    return std::nullopt;
+  }
+  const int64_t groups = shape.n_group;
+  if (count % groups != 0 || (groups > 1 && count == groups)) {
+    return ShapeFault{"n_group", fmt::format("is {}, which does not divide the {} experts into "
+                                             "groups of 2 or more",
+                                             groups, count)};
+  }
+  if (shape.topk_group > groups) {
+    return ShapeFault{"topk_group",
+                      fmt::format("is {}, but n_group is {}", shape.topk_group, groups)};
+  }
+  const int64_t candidates = count / groups * shape.topk_group;
+  if (shape.num_experts_per_tok < 1 || shape.num_experts_per_tok > candidates) {
+    return ShapeFault{
+        "num_experts_per_tok",
+        fmt::format("is {}, but must be from 1 to {}, the experts that a token may choose from",
+                    shape.num_experts_per_tok, candidates)};
+  }
+  for (int64_t layer = 0; layer < shape.num_hidden_layers; ++layer) {
+    if (shape.is_sparse(layer)) return std::nullopt;
+  }
+  return ShapeFault{"num_experts",
+                    fmt::format("is {}, but first_k_dense_replace, decoder_sparse_step "
+                                "or mlp_only_layers makes every layer dense",
+                                count)};
 }
 
 }  // namespace
@@ -171,6 +280,12 @@ const ShapeField& shape_field(std::string_view name) {
   const auto* field = std::ranges::find(kFields, name, &ShapeField::name);
   require(field != std::end(kFields), "a model's shape has no field {}", name);
   return *field;
+}
+
+std::vector<std::string_view> other_names(const ShapeField& field) {
+  if (field.name == "num_experts") return {"num_local_experts", "n_routed_experts"};
+  if (field.name == "attention_bias") return {"qkv_bias"};
+  return {};
 }
 
 bool has_field(const Family& family, std::string_view name) {
@@ -211,6 +326,9 @@ void derive_heads(ModelShape& shape) {
   const int64_t size = shape.hidden_size / std::max<int64_t>(shape.num_attention_heads, 1);
   if (!family_of(shape).latent_attention) {
     if (shape.head_dim == 0) shape.head_dim = size;
+    if (has_field(family_of(shape), "query_pre_attn_scalar")) {
+      shape.query_pre_attn_scalar = shape.query_pre_attn_scalar.value_or(shape.head_dim);
+    }
     return;
   }
   // DeepSeek's proportions.
@@ -221,6 +339,27 @@ void derive_heads(ModelShape& shape) {
   shape.qk_nope_head_dim = shape.qk_nope_head_dim.value_or(size);
   shape.v_head_dim = shape.v_head_dim.value_or(*shape.qk_nope_head_dim);
   shape.kv_lora_rank = shape.kv_lora_rank.value_or(std::min(4 * size, shape.hidden_size));
+}
+
+void derive_experts(ModelShape& shape) {
+  if (shape.num_experts == 0) return;
+  const Family& family = family_of(shape);
+  // A token's experts together are then as wide as a dense layer.
+  if (has_field(family, "moe_intermediate_size") && !shape.moe_intermediate_size) {
+    const int64_t chosen = std::max<int64_t>(shape.num_experts_per_tok, 1);
+    shape.moe_intermediate_size =
+        round_up(ceil_div(shape.intermediate_size, chosen), kExpertSizeStep);
+  }
+  if (has_field(family, "shared_expert_intermediate_size") &&
+      !shape.shared_expert_intermediate_size) {
+    shape.shared_expert_intermediate_size = shape.intermediate_size;
+  }
+}
+
+void clear_expert_fields(ModelShape& shape) {
+  for (const ShapeField& field : kFields) {
+    if (field.of_experts()) copy_field(field, ModelShape(), shape);
+  }
 }
 
 std::optional<ShapeFault> find_fault(const ModelShape& shape) {
@@ -241,6 +380,8 @@ std::optional<ShapeFault> find_fault(const ModelShape& shape) {
   }
   if (auto fault = heads_fault(shape, *family)) return fault;
   if (auto fault = activation_fault(shape, usual)) return fault;
+  if (auto fault = layers_fault(shape)) return fault;
+  if (auto fault = experts_fault(shape, usual)) return fault;
   if (auto fault = scaling_fault(shape)) return fault;
   return family->check == nullptr ? std::nullopt : family->check(shape);
 }

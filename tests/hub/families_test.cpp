@@ -20,6 +20,8 @@ ModelShape small_shape(const std::string& family) {
   shape.num_attention_heads = 3;
   shape.max_position_embeddings = 20;
   derive_heads(shape);
+  if (family == "deepseek_v3") clear_expert_fields(shape);
+  derive_experts(shape);
   return shape;
 }
 
@@ -32,7 +34,7 @@ float value_at(const RawFile& file, const std::string& name, size_t index) {
 TEST_F(Hub, EveryFamilyComesBackAsItWasWritten) {
   for (const Family& family : families()) {
     ModelShape shape = small_shape(std::string(family.name));
-    if (!family.learned_positions) {
+    if (!family.learned_positions && family.name != "phi3") {
       shape.rope_scaling = {
           .type = "yarn", .factor = 4, .original_max_position_embeddings = 5, .truncate = false};
     }
@@ -57,13 +59,12 @@ TEST_F(Hub, AbsentKeysMeanWhatTheyMeanToTransformers) {
   EXPECT_EQ(shape_of(R"("qwen3", "hidden_size": 1024)").head_dim, 128);
   EXPECT_EQ(parameter_count(shape_of(R"("gpt2")")), 124'439'808);
   EXPECT_EQ(parameter_count(shape_of(R"("mistral")")), 7'241'732'096);
-  expect_refused([&] { shape_of(R"("deepseek_v3")"); }, {"first_k_dense_replace", "experts"});
   expect_refused([&] { shape_of(R"("gpt2", "n_head": 7)"); }, {"n_head is 7"});
   expect_refused([&] { shape_of(R"("gpt2", "scale_attn_weights": false)"); },
                  {"scale_attn_weights"});
   expect_refused(
       [&] {
-        shape_of(R"("qwen3", "num_hidden_layers": 2, "use_sliding_window": true,
+        shape_of(R"("qwen3", "num_hidden_layers": 2, "use_sliding_window": false,
                     "layer_types": ["sliding_attention", "full_attention"])");
       },
       {"layer_types"});
