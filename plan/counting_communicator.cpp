@@ -73,9 +73,12 @@ class CountingCommunicator final : public Communicator {
 Connect connect_to_nobody(const MeshLayout& layout, const Hardware& hardware, Device& device,
                           Work& work) {
   return [&](const RankGroup& group) {
-    const bool is_tensor = group.members == layout.ranks_along(Axis::tensor, group.members.front());
+    // Experts' rows share the tensor group's stream.
+    const bool is_exposed =
+        group.stream == Stream::tensor ||
+        group.members == layout.ranks_along(Axis::tensor, group.members.front());
     return std::make_unique<CountingCommunicator>(
-        group, layout, hardware, device, is_tensor ? work.tensor_seconds : work.overlap_seconds);
+        group, layout, hardware, device, is_exposed ? work.tensor_seconds : work.overlap_seconds);
   };
 }
 

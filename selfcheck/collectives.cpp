@@ -59,18 +59,36 @@ class CollectiveTrial {
     trial_.expect("sum", rows.row_range(peers_.rank(), 1), reference::product(ones, terms));
   }
 
-  // Round a ring, as a pipeline's stages do.
+  // As experts' rows travel: between two ranks none, one or two messages, of different lengths.
   void exchange() {
     const int me = peers_.rank();
-    const int next = (me + 1) % peers_.size();
-    const int previous = (me + peers_.size() - 1) % peers_.size();
-    const Tensor outgoing = own_rows().row_range(next, 1);
-    const Tensor incoming(trial_.output(trial_.dtype(), 1, cols_), nullptr);
-    run([&](const EventPtr& ready) {
-      return peers_.exchange({{next, outgoing}}, {{previous, incoming}}, ready);
-    });
-    const std::vector<float> sent = held(previous, me);
-    trial_.expect("row", incoming, Matrix{1, cols_, {sent.begin(), sent.end()}}, kExact);
+    const auto cuts = [&](int from, int to) {
+      std::vector<int64_t> bounds = {0, cols_ / (from + to + 2), cols_};
+      bounds.resize(from == to ? 1 : 3 - (from + 2 * to + 1) % 3);
+      return bounds;
+    };
+    const Tensor outgoing = own_rows();
+    const Tensor incoming(trial_.output(trial_.dtype(), peers_.size(), cols_), nullptr);
+    const auto add = [&](std::vector<P2POp>& ops, int peer, const Tensor& rows,
+                         const std::vector<int64_t>& bounds) {
+      for (size_t i = 1; i < bounds.size(); ++i) {
+        const int64_t count = bounds[i] - bounds[i - 1];
+        if (count > 0) ops.push_back({peer, rows.flat_range(peer * cols_ + bounds[i - 1], count)});
+      }
+    };
+    std::vector<P2POp> sends;
+    std::vector<P2POp> receives;
+    for (int peer = 0; peer < peers_.size(); ++peer) {
+      add(sends, peer, outgoing, cuts(me, peer));
+      add(receives, peer, incoming, cuts(peer, me));
+    }
+    run([&](const EventPtr& ready) { return peers_.exchange(sends, receives, ready); });
+    const auto received = [&](int rank) {
+      std::vector<float> row = held(rank, me);
+      std::fill(row.begin() + cuts(rank, me).back(), row.end(), NAN);
+      return row;
+    };
+    trial_.expect("rows", incoming, by_rank(received), kExact);
   }
 
   void all_reduce() {
