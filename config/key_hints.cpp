@@ -97,6 +97,9 @@ constexpr std::pair<std::string_view, std::string_view> kNamesElsewhere[] = {
     {"eval_interval", "eval.every"},
     {"use_tensorboard", "monitor.tensorboard"},
     {"tensor_parallel_size", "parallel.tensor"},
+    {"expert_parallel_size", "parallel.expert"},
+    {"expert_model_parallel_size", "parallel.expert"},
+    {"ep_size", "parallel.expert"},
 };
 
 std::string_view last_part(std::string_view name) { return name.substr(name.rfind('.') + 1); }

@@ -155,6 +155,17 @@ TEST_F(Refusal, NamesTheCauseAndTheNearestLayout) {
   EXPECT_EQ(of({.shard_group = 2, .tensor = 6, .pipeline = 3}, 72, 6), "");
 }
 
+TEST_F(Refusal, CoversExpertDegrees) {
+  EXPECT_THAT(of({.expert = 2}, 2),
+              AllOf(HasSubstr("has no experts"), EndsWith(": --set parallel.expert=1")));
+  config_.model.shape.num_experts = 5;
+  EXPECT_THAT(of({.expert = 8}, 8),
+              AllOf(HasSubstr("only 5 experts"), EndsWith(": --set parallel.expert=4")));
+  EXPECT_THAT(of({.expert = 4}, 6),
+              AllOf(HasSubstr("does not divide the 6"), EndsWith(": --set parallel.expert=3")));
+  EXPECT_EQ(of({.shard_group = 2, .expert = 3}, 6), "");
+}
+
 TEST_F(Refusal, CoversWhatCannotKeepTheSameBits) {
   config_.train.reproducible = true;
   EXPECT_THAT(of({.shard_group = 2}, 4), EndsWith(": --set parallel.shard_group=all"));

@@ -21,8 +21,8 @@ namespace {
 Config fit_to_ranks(const ReplayRequest& request, std::vector<std::string> overrides,
                     World& world) {
   const std::vector<int> nodes = nodes_of_ranks(world);
-  for (const char* simpler :
-       {"parallel.shard_group=all", "parallel.pipeline=1", "parallel.tensor=1"}) {
+  for (const char* simpler : {"parallel.shard_group=all", "parallel.expert=1",
+                              "parallel.pipeline=1", "parallel.tensor=1"}) {
     Config config = request.config_with(overrides);
     try {
       lay_out(config, nodes);

@@ -38,6 +38,10 @@ Fault model_fault(const ParallelOptions& options, const ModelShape& shape) {
           options.tensor > 1 ? tensor_split_fault(shape, options.tensor) : Fault()) {
     return fmt::format("parallel.tensor {}", *fault);
   }
+  if (shape.num_experts > 0 && options.expert > shape.num_experts) {
+    return fmt::format("parallel.expert is {}, but a layer has only {} experts", options.expert,
+                       shape.num_experts);
+  }
   const int64_t stages = options.pipeline == 1 ? 1 : options.pipeline * options.interleave;
   if (stages <= std::max<int64_t>(shape.num_hidden_layers, 1)) return std::nullopt;
   return fmt::format("parallel.pipeline{} makes {} stages, but model.num_hidden_layers is {}",
@@ -81,10 +85,15 @@ class LayoutJudge {
           options.tensor, counted_ranks(size));
     }
     if (Fault fault = model_fault(options, config_.model.shape)) return fault;
-    if (data_ranks(options) % shard_ranks(options) != 0) {
-      return fmt::format(
-          "parallel.shard_group is {}, which does not divide the {} data-parallel {}",
-          options.shard_group, data_ranks(options), data_ranks(options) == 1 ? "rank" : "ranks");
+    if (options.expert > 1 && config_.model.shape.num_experts == 0) {
+      return fmt::format("parallel.expert is {}, but the model has no experts", options.expert);
+    }
+    const int64_t data = data_ranks(options);
+    for (const auto& [key, size] :
+         {std::pair{"shard_group", shard_ranks(options)}, {"expert", options.expert}}) {
+      if (data % size == 0) continue;
+      return fmt::format("parallel.{} is {}, which does not divide the {} data-parallel {}", key,
+                         size, data, data == 1 ? "rank" : "ranks");
     }
     return config_.train.reproducible ? reproducibility_fault(options) : std::nullopt;
   }
@@ -100,8 +109,9 @@ class LayoutJudge {
       for (const int64_t pipeline : divisors_of(ranks_ / tensor)) {
         const ParallelOptions other = adapted(wanted, tensor, pipeline);
         // Of two that are as near, the one that interleaves less or splits less comes first.
-        const double distance = apart(tensor, wanted.tensor) + apart(pipeline, wanted.pipeline) +
-                                apart(other.interleave, wanted.interleave) / 2;
+        const double distance =
+            apart(tensor, wanted.tensor) + apart(pipeline, wanted.pipeline) +
+            (apart(other.interleave, wanted.interleave) + apart(other.expert, wanted.expert)) / 2;
         if (distance >= least - 1e-9 || fault(other)) continue;
         least = distance;
         best = other;
@@ -136,11 +146,14 @@ class LayoutJudge {
     const int64_t most_chunks =
         std::max<int64_t>(config_.model.shape.num_hidden_layers / pipeline, 1);
     if (pipeline > 1) options.interleave = std::min(options.interleave, most_chunks);
-    if (options.shard_group > 0) {
-      options.shard_group =
-          std::ranges::min(divisors_of(data_ranks(options)), {},
-                           [&](int64_t size) { return std::abs(size - options.shard_group); });
-    }
+    const auto nearest_divisor = [data = data_ranks(options)](int64_t wanted, int64_t most) {
+      return std::ranges::min(divisors_of(data), {}, [&](int64_t size) {
+        return std::pair(size > most, std::abs(size - wanted));
+      });
+    };
+    if (options.shard_group > 0) options.shard_group = nearest_divisor(options.shard_group, ranks_);
+    options.expert =
+        nearest_divisor(options.expert, std::max<int64_t>(config_.model.shape.num_experts, 1));
     if (config_.train.reproducible) {
       options.gradient_compression = Compression::none;
       if (shard_ranks(options) < data_ranks(options)) options.shard_group = kShardOverAll;
@@ -162,6 +175,7 @@ std::string flags_from(const ParallelOptions& wanted, const ParallelOptions& oth
   if (other.tensor != wanted.tensor) set("tensor", other.tensor);
   if (other.pipeline != wanted.pipeline) set("pipeline", other.pipeline);
   if (other.interleave != wanted.interleave) set("interleave", other.interleave);
+  if (other.expert != wanted.expert) set("expert", other.expert);
   if (other.shard_group != wanted.shard_group) {
     set("shard_group", other.shard_group > 0 ? std::to_string(other.shard_group) : "all");
   }
@@ -184,6 +198,7 @@ MeshLayout lay_out(const Config& config, std::vector<int> nodes) {
           .shard = narrow<int>(shard),
           .replica = narrow<int>(judge.data_ranks(options) / shard),
           .pipeline = narrow<int>(options.pipeline),
+          .expert = narrow<int>(options.expert),
           .nodes = std::move(nodes)};
 }
 
@@ -199,6 +214,7 @@ std::string describe(const MeshLayout& layout) {
   if (layout.replica > 1) {
     text += fmt::format(" ({} replicas, each sharded over {})", layout.replica, layout.shard);
   }
+  if (layout.expert > 1) text += fmt::format(", experts over {}", layout.expert);
   return text;
 }
 
