@@ -42,6 +42,7 @@ struct EvalOptions {
 struct Config {
   RunOptions run;
   ModelOptions model;
+  BalanceOptions balance;
   DataOptions data;
   TrainOptions train;
   DistillOptions distill;

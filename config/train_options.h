@@ -34,6 +34,17 @@ struct TrainOptions {
   std::string_view precision_name(DType wide) const { return fp8 ? "fp8" : name_of(wide); }
 };
 
+// The tokens over which the auxiliary loss compares experts' loads. `batch` is transformers': the
+// whole step, with all layers pooled. The others take each layer by itself.
+enum class AuxLossScope : uint8_t { batch, layer, row };
+
+// Load balancing for a mixture of experts. The auxiliary loss's weight is part of the ModelShape.
+struct BalanceOptions {
+  AuxLossScope aux_loss_scope = AuxLossScope::batch;
+  double z_loss_coef = 0;
+  std::optional<double> bias_update_rate;  // default: DeepSeek-V3's for a new model, else 0
+};
+
 struct DistillOptions {
   // forward is KL(teacher || student).
   enum class Direction : uint8_t { forward, reverse };

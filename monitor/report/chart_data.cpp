@@ -23,14 +23,19 @@ struct ChartKind {
   std::string_view unit;
 };
 
-constexpr ChartKind kMainCharts[] = {{"loss", "Loss"},
-                                     {"grad_norm", "Gradient norm", "log"},
-                                     {"lr", "Learning rate", "from zero"},
-                                     {"valid_loss", "Validation loss"},
-                                     {"loss_scale", "Loss scale", "log"},
-                                     {"tokens_per_s", "Throughput, tokens a second", "from zero"},
-                                     {"mfu", "Model FLOPs utilisation", "from zero", "share"},
-                                     {"peak_bytes", "Peak memory of a rank", "from zero", "bytes"}};
+constexpr ChartKind kMainCharts[] = {
+    {"loss", "Loss"},
+    {"grad_norm", "Gradient norm", "log"},
+    {"lr", "Learning rate", "from zero"},
+    {"valid_loss", "Validation loss"},
+    {"aux_loss", "Routers' losses", "from zero"},
+    {"max_expert_load", "Busiest expert, in mean loads", "from zero"},
+    {"router_entropy", "Router entropy, nats", "from zero"},
+    {"dead_experts", "Experts without a token", "from zero"},
+    {"loss_scale", "Loss scale", "log"},
+    {"tokens_per_s", "Throughput, tokens a second", "from zero"},
+    {"mfu", "Model FLOPs utilisation", "from zero", "share"},
+    {"peak_bytes", "Peak memory of a rank", "from zero", "bytes"}};
 
 std::string script_string(std::string_view text) { return json_string(printable(text)); }
 

@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
+#include <numeric>
 #include <set>
 
 #include "monitor/report/chart_data.h"
@@ -74,6 +76,22 @@ std::string peak_memory(const RunHistory& run) {
   return peak > 0 ? format_bytes(whole(peak)) : std::string(kNoValue);
 }
 
+// Blue below the mean load and red above it, in full at none and at twice the mean.
+std::string load_row(int64_t layer, const std::vector<double>& loads) {
+  const double mean =
+      std::max(std::reduce(loads.begin(), loads.end()), 1.0) / static_cast<double>(loads.size());
+  std::string cells;
+  for (size_t expert = 0; expert < loads.size(); ++expert) {
+    const double ratio = loads[expert] / mean;
+    cells += fmt::format(R"(<b title="expert {}: {:.2f}" style="background:#{}{:02x}"></b>)",
+                         expert, ratio, ratio < 1 ? "0072b2" : "d55e00",
+                         std::lround(255 * std::min(std::abs(ratio - 1), 1.0)));
+  }
+  return table_row({std::to_string(layer), figure(std::ranges::max(loads) / mean, 2),
+                    format_count(std::ranges::count(loads, 0.0)),
+                    "<div class=\"loads\">" + cells + "</div>"});
+}
+
 class Page {
  public:
   explicit Page(std::span<const RunHistory> runs) : runs_(runs) {}
@@ -105,6 +123,21 @@ class Page {
     const std::string table = side_by_side(&RunHistory::settings, true);
     return "<h2>Config differences</h2>\n" +
            (table.empty() ? "<p>The configs differ in nothing but run.dir.</p>\n" : table);
+  }
+
+  std::string experts() const {
+    std::string html;
+    for (const RunHistory& run : runs_) {
+      std::string rows;
+      for (const auto& [layer, loads] : run.expert_load) rows += load_row(layer, loads);
+      if (rows.empty()) continue;
+      html += folded(fmt::format("{} at step {}", label(run), run.expert_load_step),
+                     html_table({"layer", "busiest / mean", "without a token",
+                                 "each expert: blue has no token, red twice the mean or more"},
+                                rows),
+                     html.empty());
+    }
+    return html.empty() ? "" : "<h2>Load of the experts</h2>\n" + html;
   }
 
   std::string spikes() const {
@@ -218,12 +251,12 @@ std::string html_report(std::span<const RunHistory> runs) {
   std::string title;
   for (const RunHistory& run : runs) title.append(title.empty() ? "" : ", ") += html_text(run.name);
   const Page page(runs);
-  return fmt::format(fmt::runtime(kReportPage), fmt::arg("mark", kReportMark),
-                     fmt::arg("title", title), fmt::arg("style", kReportStyle),
-                     fmt::arg("overview", page.overview()),
-                     fmt::arg("differences", page.differences()), fmt::arg("spikes", page.spikes()),
-                     fmt::arg("appendix", page.appendix()), fmt::arg("data", chart_data_json(runs)),
-                     fmt::arg("script", kReportScript));
+  return fmt::format(
+      fmt::runtime(kReportPage), fmt::arg("mark", kReportMark), fmt::arg("title", title),
+      fmt::arg("style", kReportStyle), fmt::arg("overview", page.overview()),
+      fmt::arg("differences", page.differences()), fmt::arg("experts", page.experts()),
+      fmt::arg("spikes", page.spikes()), fmt::arg("appendix", page.appendix()),
+      fmt::arg("data", chart_data_json(runs)), fmt::arg("script", kReportScript));
 }
 
 }  // namespace lockstep

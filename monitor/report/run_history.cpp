@@ -1,6 +1,7 @@
 #include "monitor/report/run_history.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <nlohmann/json.hpp>
 #include <set>
 
@@ -40,6 +41,17 @@ std::optional<double> number_field(const LogLine& object, const char* key) {
   return value->get<double>();
 }
 
+void take_expert_load(int64_t step, const LogLine& table, RunHistory& run) {
+  run.expert_load.clear();
+  run.expert_load_step = step;
+  for (const auto& [layer, loads] : table.get_ref<const LogLine::object_t&>()) {
+    for (const LogLine& load : loads) {
+      if (!load.is_number_unsigned()) continue;
+      run.expert_load[std::strtoll(layer.c_str(), nullptr, 10)].push_back(load.get<double>());
+    }
+  }
+}
+
 void add_step(int64_t step, const LogLine& line, RunHistory& run) {
   if (step <= run.last_step) return;
   run.last_step = step;
@@ -53,6 +65,7 @@ void add_step(int64_t step, const LogLine& line, RunHistory& run) {
   for (const auto& [field, value] : line.get_ref<const LogLine::object_t&>()) {
     if (field != "step") add(field, value);
     if (!value.is_object()) continue;
+    if (field == "expert_load") take_expert_load(step, value, run);
     for (const auto& [key, part] : value.get_ref<const LogLine::object_t&>())
       add(fmt::format("{}/{}", field, key), part);
   }

@@ -44,6 +44,9 @@ struct RunHistory {
   int64_t last_step = 0;
   double tokens = 0;
   int64_t skipped_steps = 0;
+  // The latest table of tokens by layer and expert, and its step.
+  std::map<int64_t, std::vector<double>> expert_load;
+  int64_t expert_load_step = 0;
   std::vector<RunEvent> events;
   std::map<std::string, std::string> summary;  // empty while the run is unfinished
 };

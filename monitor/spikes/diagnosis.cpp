@@ -8,7 +8,8 @@
 namespace lockstep {
 namespace {
 
-constexpr std::array kCauseNames = {"data", "optimisation", "numerics", "hardware", "unknown"};
+constexpr std::array kCauseNames = {"data",     "optimisation",    "numerics",
+                                    "hardware", "router_collapse", "unknown"};
 
 // In deviations of a document of its length: enough to accuse it while the step's loss is calm, and
 // enough to list it beside the worst.
@@ -20,6 +21,8 @@ constexpr double kDamageShare = 0.25;
 constexpr double kDamageScore = 3;
 constexpr double kOddRankFactor = 4;
 constexpr int64_t kLrJumpReach = 25;
+// How much of the way from its usual share to all the tokens one expert has gone in a collapse.
+constexpr double kCollapseShare = 0.5;
 
 std::vector<DocumentStats> suspects_in(const Evidence& evidence) {
   const Score& loss = evidence.verdict.loss;
@@ -93,6 +96,15 @@ std::optional<size_t> odd_rank_of(const std::vector<RankStats>& ranks) {
   return {};
 }
 
+std::optional<size_t> collapsed_router_of(const std::vector<RouterStats>& routers) {
+  const auto collapse = [](const RouterStats& router) {
+    return router.usual < 1 ? (router.share - router.usual) / (1 - router.usual) : 0;
+  };
+  const auto worst = std::ranges::max_element(routers, {}, collapse);
+  if (worst == routers.end() || collapse(*worst) <= kCollapseShare) return {};
+  return worst - routers.begin();
+}
+
 // The sum of n vectors is at most sqrt(n) times the root of their summed squares. The margin is for
 // rounding, compression and weights that two stages share.
 bool sum_exceeds_parts(const Evidence& evidence) {
@@ -163,6 +175,7 @@ Diagnosis diagnose(const Evidence& evidence) {
   Diagnosis found{.suspects = suspects_in(evidence),
                   .weights_worse = weights_are_worse(evidence),
                   .odd_rank = odd_rank_of(evidence.ranks),
+                  .collapsed_router = collapsed_router_of(evidence.routers),
                   .sum_too_large = sum_exceeds_parts(evidence)};
   found.owed_to_long_document = !found.sum_too_large && long_document_explains(evidence);
   if (!evidence.finite()) find_non_finite_unit(evidence, found);
@@ -181,6 +194,11 @@ Diagnosis diagnose(const Evidence& evidence) {
   if (found.weights_worse || found.cause == Cause::optimisation || found.owed_to_long_document) {
     found.suspects.clear();
   }
+  // Odd documents and a jump in the rate also crowd an expert, but then they are the cause.
+  const bool is_unexplained =
+      found.cause == Cause::unknown ||
+      (found.cause == Cause::optimisation && !found.inherited && !lr_has_jumped(evidence));
+  if (found.collapsed_router && is_unexplained) found.cause = Cause::router_collapse;
   // Damage shows a step after the update that did it.
   found.trouble_began = found.weights_worse ? evidence.rising_since - 1 : evidence.stats.step;
   return found;

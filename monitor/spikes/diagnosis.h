@@ -10,7 +10,7 @@
 
 namespace lockstep {
 
-enum class Cause : uint8_t { data, optimisation, numerics, hardware, unknown };
+enum class Cause : uint8_t { data, optimisation, numerics, hardware, router_collapse, unknown };
 const char* name_of(Cause cause);
 
 // What the evidence says.
@@ -23,6 +23,7 @@ struct Diagnosis {
   std::optional<size_t> non_finite_unit;  // the first, in the order of computing
   bool in_forward = false;                // that unit's output, not its gradient
   std::optional<size_t> odd_rank;
+  std::optional<size_t> collapsed_router;  // the worst
   bool sum_too_large = false;  // the reduced gradient is longer than its parts can add up to
   // The first step whose update is under suspicion. It depends on no rank's own stats.
   int64_t trouble_began = 0;

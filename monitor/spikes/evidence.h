@@ -28,6 +28,15 @@ struct UnitStats {
   std::optional<double> output_norm;  // only looked at when something is not finite
 };
 
+// Of a layer of experts.
+struct RouterStats {
+  int64_t layer = 0;
+  int64_t busiest_expert = 0;
+  double share = 0;  // of the step's tokens, that went to that expert
+  double usual = NAN;
+  int64_t dead_experts = 0;
+};
+
 struct RankStats {
   double grad_norm = 0;  // before reduction; 0 if it had no rows
   double usual = NAN;    // unknown just after a launch
@@ -69,6 +78,7 @@ struct Evidence {
   std::vector<ScaleChange> scale_changes;
   std::optional<Episode> episode;
   std::optional<LongDocument> long_document;
+  std::vector<RouterStats> routers;
 
   bool finite() const { return std::isfinite(stats.loss) && std::isfinite(stats.grad_norm); }
 };

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <span>
+#include <utility>
 
 #include "core/text.h"
 #include "monitor/spikes/diagnosis.h"
@@ -130,6 +131,30 @@ std::string explain_hardware(const Evidence& evidence, const Diagnosis& found) {
       found.cause == Cause::data ? ", as its documents would explain" : "");
 }
 
+std::string explain_routing(const Evidence& evidence, const Diagnosis& found) {
+  if (!found.collapsed_router) return "routing: no router has collapsed";
+  const RouterStats& router = evidence.routers.at(*found.collapsed_router);
+  return fmt::format(
+      "routing: layer {} sent {:.0f}% of the tokens to expert {} (usually {:.0f}% to its busiest), "
+      "and none to {} expert(s){}",
+      router.layer, 100 * router.share, router.busiest_expert, 100 * router.usual,
+      router.dead_experts,
+      found.cause == Cause::router_collapse
+          ? "; try a higher model.router_aux_loss_coef or model.router_z_loss_coef"
+          : "");
+}
+
+JsonFields routing_fields(const Evidence& evidence, const Diagnosis& found) {
+  JsonFields fields = {{"collapsed", found.collapsed_router.has_value()}};
+  if (!found.collapsed_router) return fields;
+  const RouterStats& router = evidence.routers.at(*found.collapsed_router);
+  return joined(std::move(fields), {{"layer", router.layer},
+                                    {"expert", router.busiest_expert},
+                                    {"share", router.share},
+                                    {"usual_share", router.usual},
+                                    {"dead_experts", router.dead_experts}});
+}
+
 JsonFields optimisation_fields(const Evidence& evidence, const Diagnosis& found) {
   JsonFields fields = {{"lr", evidence.stats.lr},
                        {"previous_lr", evidence.last_lr},
@@ -189,6 +214,7 @@ std::vector<std::string> explain(const Evidence& evidence, const Diagnosis& diag
   std::vector<std::string> lines = {headline(evidence, diagnosis)};
   explain_data(evidence, diagnosis, lines);
   lines.push_back(explain_optimisation(evidence, diagnosis));
+  if (!evidence.routers.empty()) lines.push_back(explain_routing(evidence, diagnosis));
   lines.push_back(explain_numerics(evidence, diagnosis));
   lines.push_back(explain_hardware(evidence, diagnosis));
   return lines;
@@ -209,6 +235,9 @@ JsonFields evidence_fields(const Evidence& evidence, const Diagnosis& diagnosis)
                        {"optimisation", json_object(optimisation_fields(evidence, diagnosis))},
                        {"numerics", json_object(numerics_fields(evidence, diagnosis))},
                        {"hardware", json_object(hardware_fields(evidence, diagnosis))}};
+  if (!evidence.routers.empty()) {
+    fields.emplace_back("routing", json_object(routing_fields(evidence, diagnosis)));
+  }
   if (const auto& one = evidence.long_document) {
     fields.emplace_back("long_document", json_object({{"file", one->file},
                                                       {"line", one->line},

@@ -132,12 +132,12 @@ std::optional<LrJump> History::lr_jump() const {
   return {};
 }
 
-double History::usual_unit_norm(size_t unit) const {
-  std::vector<double> norms;
+double History::usual(std::vector<double> StepStats::*list, size_t index) const {
+  std::vector<double> values;
   for (const Entry& entry : window_) {
-    if (unit < entry.stats.unit_norms.size()) norms.push_back(entry.stats.unit_norms[unit]);
+    if (index < (entry.stats.*list).size()) values.push_back((entry.stats.*list)[index]);
   }
-  return median_of(std::move(norms));
+  return median_of(std::move(values));
 }
 
 std::optional<Episode> History::episode_at(int64_t step) const {

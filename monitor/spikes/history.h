@@ -23,6 +23,7 @@ struct StepStats {
   double terms = 1;       // that the loss is a mean of: targets, or pairs
   int64_t first_row = 0;  // in the stream of rows
   std::vector<double> unit_norms;
+  std::vector<double> busiest_shares;  // by router: the share of tokens that its busiest expert got
 };
 
 // One statistic against the window. All NaN while the window is too short to tell.
@@ -90,7 +91,8 @@ class History {
   // The latest in the window.
   std::optional<LrJump> lr_jump() const;
   double last_lr() const { return window_.empty() ? NAN : window_.back().stats.lr; }
-  double usual_unit_norm(size_t unit) const;
+  // The window's median of one element of a list; NaN if no step has it.
+  double usual(std::vector<double> StepStats::*list, size_t index) const;
   const std::vector<ScaleChange>& scale_changes() const { return scale_changes_; }
   const DocumentStreaks& streaks() const { return streaks_; }
   const std::optional<Control>& control() const { return control_ ? control_ : next_control_; }

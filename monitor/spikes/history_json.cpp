@@ -23,7 +23,9 @@ std::string History::to_json(std::string_view signature) const {
                           {"spikes", spikes_},
                           {"episodes", episodes_}};
   for (const Entry& entry : window_) {
-    state["window"].emplace_back(entry.stats)["raised"] = entry.raised;
+    nlohmann::json& stored = state["window"].emplace_back(entry.stats);
+    stored["raised"] = entry.raised;
+    if (!entry.stats.busiest_shares.empty()) stored["busiest_shares"] = entry.stats.busiest_shares;
   }
   if (control_) state["control"] = *control_;
   if (next_control_) state["next_control"] = *next_control_;
@@ -42,6 +44,7 @@ void History::restore(std::string_view json, std::string_view signature, bool fo
     if (state.at("signature").get<std::string>() != signature) return;
     for (const auto& entry : state.at("window")) {
       window_.push_back({entry.get<StepStats>(), entry.at("raised").get<bool>()});
+      window_.back().stats.busiest_shares = entry.value("busiest_shares", std::vector<double>());
     }
     while (std::ssize(window_) > options_.window) window_.pop_front();
     state.at("scale_changes").get_to(scale_changes_);

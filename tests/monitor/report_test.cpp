@@ -3,6 +3,7 @@
 #include <set>
 
 #include "core/error.h"
+#include "monitor/expert_load.h"
 #include "monitor/logs/tensorboard.h"
 #include "monitor/report/chart_data.h"
 #include "monitor/report/html_report.h"
@@ -41,6 +42,21 @@ TEST_F(Report, ARunIsReadPastDamageAndUpToATornLine) {
   EXPECT_THAT(remarks, ElementsAre(HasSubstr("1 unreadable")));
   EXPECT_THAT(html_report({&run, 1}), HasSubstr("3 (unfinished)"));
   EXPECT_THROW(read_run_history(scratch / "nowhere", {}), InputError);
+}
+
+TEST_F(Report, ShowsTheLatestLoadOfEveryExpert) {
+  const auto line = [](int64_t step, std::vector<int64_t> tokens) {
+    tokens.resize(100);
+    const ExpertLoad load = {{2, tokens, 1}, {3, std::vector<int64_t>(100, 4), 2}, {10, tokens, 3}};
+    return json_object(joined({{"step", step}}, expert_load_fields(load, step, 9))).text + '\n';
+  };
+  const RunHistory run = read(line(2, {400}) + line(4, {100, 300}) + line(5, {200, 200}));
+  EXPECT_EQ(run.series.at("max_expert_load").at(1).value, 75);
+  EXPECT_EQ(run.series.at("dead_experts").at(1).value, 196);
+  EXPECT_EQ(run.series.at("router_entropy").at(1).value, 2);
+  EXPECT_EQ(run.expert_load_step, 4) << "so large a table is in every other line";
+  EXPECT_THAT(html_report({&run, 1}), HasSubstr("<td>10</td><td>75.00</td><td>98</td>"));
+  EXPECT_EQ(read(line(9, {400})).expert_load_step, 9) << "and in the last";
 }
 
 TEST_F(Report, ASpikeIsExplainedOnceAndItsTextStaysText) {

@@ -60,10 +60,12 @@ TEST(SpikeRules, ALastingChangeBecomesTheUsualSoSkippingEnds) {
 TEST(SpikeRules, TheStateComesBackExactlyButNotForOtherData) {
   History history = calm_history(60);
   history.add_spike(55, "data");
+  history.add({.step = 60, .loss = 3, .terms = 1000, .busiest_shares = {0.25, 0.5}}, {}, "{}");
   const std::string state = history.to_json("corpus");
   History again({});
   again.restore(state, "corpus", false);
   EXPECT_EQ(again.to_json("corpus"), state);
+  EXPECT_EQ(again.usual(&StepStats::busiest_shares, 1), 0.5);
   again.restore(state, "corpus", true);
   EXPECT_EQ(again.judge(step_with(61, 4)).loss.value, history.judge(step_with(61, 4)).loss.value);
   EXPECT_TRUE(again.pinned_steps().empty());
@@ -117,6 +119,22 @@ TEST(Causes, ASpikeOfTheNormAloneIsBlamedOnWhatTheEvidenceShows) {
   evidence = norm_spike(7, 7);
   evidence.rising_since = 158;
   EXPECT_EQ(diagnose(evidence).cause, Cause::optimisation);
+}
+
+TEST(Causes, ARouterThatCrowdsOneExpertHasCollapsedUnlessTheDataOrTheRateExplainsIt) {
+  Evidence evidence = norm_spike(7, 7);
+  evidence.routers = {{.layer = 1, .share = 0.5, .usual = 0.3},
+                      {.layer = 3, .share = 1, .usual = 1},
+                      {.layer = 5, .share = 0.9}};
+  EXPECT_EQ(diagnose(evidence).cause, Cause::unknown);
+  evidence.routers[0].share = 0.9;
+  EXPECT_EQ(diagnose(evidence).cause, Cause::router_collapse);
+  EXPECT_TRUE(explain(evidence, diagnose(evidence)).at(3).starts_with("routing: layer 1 sent 90%"));
+  evidence.lr_jump = LrJump{158, 1e-3, 2e-3};
+  EXPECT_EQ(diagnose(evidence).cause, Cause::optimisation);
+  evidence.lr_jump.reset();
+  evidence.documents[0].loss = 12;
+  EXPECT_EQ(diagnose(evidence).cause, Cause::data);
 }
 
 TEST(Causes, JustAfterALaunchRanksAreComparedOnlyWithinAStage) {

@@ -145,7 +145,8 @@ std::vector<UnitStats> SpikeDetector::units_of(const ComputedStep& step, bool wi
       with_outputs ? trainer_.output_norms(step.loaded.batch) : std::vector<double>{};
   std::vector<UnitStats> units;
   for (size_t unit = 0; unit < step.result.unit_norms.size(); ++unit) {
-    units.push_back({names.at(unit), step.result.unit_norms[unit], history_.usual_unit_norm(unit)});
+    units.push_back({names.at(unit), step.result.unit_norms[unit],
+                     history_.usual(&StepStats::unit_norms, unit)});
     if (with_outputs) units.back().output_norm = outputs.at(unit);
   }
   return units;
