@@ -107,19 +107,19 @@ Var record_attention(Tape& tape, const Var& qkv, const Rotation& applied,
 
 }  // namespace
 
-Var head_norms(Tape& tape, const Var& qkv, const Heads& heads, const Norm& queries,
-               const Norm& keys) {
+Var head_norms(Tape& tape, const Var& qkv, const Heads& heads, const NormWeights& queries,
+               const NormWeights& keys) {
   const Tensor& x = qkv.value;
   Tensor y = tape.like(x);
-  const auto normalize = [&](const View& input, const Norm& weights, const View& output) {
-    const int64_t width = weights.gain.cols();
+  const auto normalize = [&](const View& input, const NormWeights& weights, const View& output) {
+    const int64_t width = weights.weight.cols();
     require(width == heads.qk_size || width == input.cols,
             "head_norms: {} weights for {} features in heads of {}", width, input.cols,
             heads.qk_size);
     Tensor scales = tape.per_token(DType::fp32, x.rows, input.cols / width);
     tape.kernels().rms_norm_forward(
         input,
-        {weights.gain.value(), weights.epsilon, output, scales, {}, {}, weights.weight_offset});
+        {weights.weight.value(), weights.epsilon, output, scales, {}, {}, weights.weight_offset});
     return scales;
   };
   const Projections from = split(x, heads);
@@ -129,11 +129,11 @@ Var head_norms(Tape& tape, const Var& qkv, const Heads& heads, const Norm& queri
   if (heads.v_size > 0) tape.kernels().copy_columns({.from = from.v, .to = to.v});
 
   return tape.record(std::move(y), [=, slot = qkv.gradient](Tape& t, Tensor dy) {
-    const auto through = [&](const View& input, const Norm& weights, const View& scales,
+    const auto through = [&](const View& input, const NormWeights& weights, const View& scales,
                              const View& d) {
-      const auto [dweight, write] = weights.gain.gradient_if_trained();
+      const auto [dweight, write] = weights.weight.gradient_if_trained();
       t.kernels().rms_norm_backward({input,
-                                     weights.gain.value(),
+                                     weights.weight.value(),
                                      scales,
                                      d,
                                      {},

@@ -71,22 +71,23 @@ struct Branch {
 Var residual(Tape& tape, const Var& stream, const Branch& branch);
 
 // RMSNorm or, if centered, LayerNorm.
-struct Norm {
-  Weight gain;
+struct NormWeights {
+  Weight weight;
   float epsilon = 0;
   bool centered = false;
   Weight bias;
   float weight_offset = 0;  // as in RmsNorm
 };
 
-Var norm(Tape& tape, const Var& x, const Norm& weights);
+Var norm(Tape& tape, const Var& x, const NormWeights& weights);
 
 // The two above in one pass.
 struct NormedSum {
   Var sum;
   Var normed;
 };
-NormedSum residual_norm(Tape& tape, const Var& stream, const Branch& branch, const Norm& weights);
+NormedSum residual_norm(Tape& tape, const Var& stream, const Branch& branch,
+                        const NormWeights& weights);
 
 // A row of qkv is the query heads, then the key heads, then the value heads.
 struct Heads {
@@ -98,8 +99,8 @@ struct Heads {
 };
 
 // RMSNorm of the queries and of the keys: of each head, or of all, as wide as the weights are.
-Var head_norms(Tape& tape, const Var& qkv, const Heads& heads, const Norm& queries,
-               const Norm& keys);
+Var head_norms(Tape& tape, const Var& qkv, const Heads& heads, const NormWeights& queries,
+               const NormWeights& keys);
 
 // Rotates the table.cols elements before the unrotated ones of the query and key heads: in place,
 // if nothing else holds them.

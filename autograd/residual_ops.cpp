@@ -37,20 +37,20 @@ Var record_residual(Tape& tape, const Var& stream, const Branch& branch, Tensor 
 
 // The outputs of one norm, before a kernel has filled them.
 struct NormOutputs {
-  NormOutputs(Tape& tape, const View& x, const Norm& norm_weights)
+  NormOutputs(Tape& tape, const View& x, const NormWeights& norm_weights)
       : weights(norm_weights),
         y(tape.like(x)),
         inverse_rms(tape.per_token(DType::fp32, x.rows, 1)),
         mean(weights.centered ? tape.like(inverse_rms) : Tensor()) {
-    require(weights.gain.cols() == x.cols, "norm: {} gains for {} features", weights.gain.cols(),
-            x.cols);
+    require(weights.weight.cols() == x.cols, "norm: {} weights for {} features",
+            weights.weight.cols(), x.cols);
   }
   RmsNorm arguments() const {
-    return {weights.gain.value(), weights.epsilon,      y, inverse_rms, mean,
-            weights.bias.value(), weights.weight_offset};
+    return {weights.weight.value(), weights.epsilon,      y, inverse_rms, mean,
+            weights.bias.value(),   weights.weight_offset};
   }
 
-  Norm weights;
+  NormWeights weights;
   Tensor y;
   Tensor inverse_rms;
   Tensor mean;
@@ -62,9 +62,9 @@ Var record_norm(Tape& tape, const Var& x, const NormOutputs& made) {
                            inverse_rms = made.inverse_rms, mean = made.mean](Tape& t, Tensor dy) {
         // The stream's gradient from later layers is added in the same pass.
         Tensor dx = t.writable(std::move(dy));
-        const auto [dgain, write] = weights.gain.gradient_if_trained();
+        const auto [dweight, write] = weights.weight.gradient_if_trained();
         const RmsNormBackward args{
-            input, weights.gain.value(), inverse_rms, dx, *slot, dx, dgain, write,
+            input, weights.weight.value(), inverse_rms, dx, *slot, dx, dweight, write,
             mean,  weights.weight_offset};
         if (const GradientTarget dbias = weights.bias.gradient_if_trained(); dbias.view) {
           t.kernels().biased_norm_backward(args, dbias.view, dbias.write);
@@ -92,13 +92,14 @@ Var residual(Tape& tape, const Var& stream, const Branch& branch) {
   return record_residual(tape, stream, branch, std::move(sum));
 }
 
-Var norm(Tape& tape, const Var& x, const Norm& weights) {
+Var norm(Tape& tape, const Var& x, const NormWeights& weights) {
   const NormOutputs made(tape, x.value, weights);
   tape.kernels().rms_norm_forward(x.value, made.arguments());
   return record_norm(tape, x, made);
 }
 
-NormedSum residual_norm(Tape& tape, const Var& stream, const Branch& branch, const Norm& weights) {
+NormedSum residual_norm(Tape& tape, const Var& stream, const Branch& branch,
+                        const NormWeights& weights) {
   Tensor values = tape.like(branch.value.value);
   const NormOutputs made(tape, values, weights);
   tape.kernels().residual_rms_norm(terms_of(stream, branch), values, made.arguments());

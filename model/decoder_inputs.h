@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <optional>
 #include <vector>
 
@@ -9,7 +10,12 @@
 
 namespace lockstep {
 
-class TensorGroup;
+// How one layer weighs its keys, as in Attention.
+struct Scores {
+  float scale = 1;
+  int64_t window = 0;
+  float softcap = 0;
+};
 
 // Lets generation keep keys and values, and attend to those that it kept. Each call gives the
 // heads' output, [T, heads * v_size], or nothing to go on with attention among the tokens at hand.
@@ -19,7 +25,7 @@ class AttentionHook {
 
   // `qkv` is as attention takes it: after the heads' norms and RoPE.
   virtual std::optional<Var> attend(Tape& tape, size_t layer, const Tensor& qkv, const Heads& heads,
-                                    float scale, int64_t window) = 0;
+                                    const Scores& scores) = 0;
 
   // Called in its place for latent attention. `q` is [T, heads * (nope + rope)] and `rope_key`
   // [T, rope], both rotated. `latent` is [T, kv_lora_rank], after its norm. The two views may be
@@ -47,13 +53,14 @@ struct DecoderInputs {
   // The documents' lengths, on the host, on which dynamic RoPE scaling depends. Without them each
   // token counts as the last of its document, as it is while generating.
   std::vector<int32_t> lengths;
-  mutable Tensor own_rope_table;  // made from them on first use, if they need one
+  // Made from them on first use, for each RoPE that needs a table of the micro-batch's own.
+  mutable std::map<const void*, Tensor> own_rope_tables;
   mutable Tensor own_rope_rows;
 };
 
-Dropout make_dropout(double probability, uint64_t key, const View& tokens);
-
-// That of one place in the model, for this rank's tokens of the residual stream.
-Dropout dropout_at(Dropout dropout, uint64_t site, const TensorGroup& peers);
+inline Dropout make_dropout(double probability, uint64_t key, const View& tokens) {
+  return {static_cast<uint32_t>(probability * 0x1p32), static_cast<float>(1 / (1 - probability)),
+          key, tokens};
+}
 
 }  // namespace lockstep

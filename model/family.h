@@ -15,6 +15,11 @@ namespace lockstep {
 
 class ConfigFile;
 
+namespace nn {
+class Model;
+void add_llama(Model& model);
+}  // namespace nn
+
 constexpr std::string_view kFullAttention = "full_attention";
 constexpr std::string_view kSlidingAttention = "sliding_attention";
 
@@ -32,11 +37,12 @@ struct Family {
   std::string_view name;
   std::string_view architecture;  // transformers' class
 
-  bool layer_norm = false;  // or else RMSNorm
+  // Adds the model's units (model/layers/transformer.h).
+  void (*build)(nn::Model& model) = nn::add_llama;
+
+  // What the shape's checks and defaults go by.
   bool gated_mlp = true;
   bool learned_positions = false;  // or else RoPE
-  bool head_norms = false;         // on each query and key head, before RoPE
-  bool attention_bias_on_output = true;
   bool latent_attention = false;
   // Which layers have the window when layer_types is empty, if not by max_window_layers or
   // sliding_window_pattern.

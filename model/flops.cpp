@@ -1,10 +1,11 @@
 #include "model/flops.h"
 
 #include <algorithm>
-#include <string>
+#include <deque>
+#include <utility>
+#include <vector>
 
-#include "model/lora.h"
-#include "model/projections.h"
+#include "model/parameters.h"
 #include "model/saved_modules.h"
 #include "model/token_tables.h"
 
@@ -15,29 +16,31 @@ namespace {
 constexpr double kTrainedFlops = 6;
 constexpr double kFrozenFlops = 4;
 
-bool is_trained_whole(const ModelOptions& model, const std::string& matrix) {
-  return !model.lora || SavedModules(model.shape, model.lora.modules_to_save).has(matrix);
+double matrix_flops(bool trained, int64_t elements) {
+  return (trained ? kTrainedFlops : kFrozenFlops) * static_cast<double>(elements);
 }
 
-double matrix_flops(const ModelOptions& model, const std::string& matrix, int64_t elements) {
-  return (is_trained_whole(model, matrix) ? kTrainedFlops : kFrozenFlops) *
-         static_cast<double>(elements);
-}
-
-double block_flops_a_token(const ModelOptions& model, int64_t layer) {
-  const auto name_of_matrix = [&](const ProjectionSpec& one) {
-    return block_name(layer) + '.' + one.module + ".weight";
+// By layer: a token's products with the weights. Each step asks, and a model of many experts is
+// slow to declare, so the answers are kept.
+const std::vector<double>& block_flops_a_token(const ModelOptions& model) {
+  struct Known {
+    ModelShape shape;
+    LoraOptions lora;
+    std::vector<double> flops;
   };
-  double base = 0;
-  for (const ProjectionSpec& one : block_projections(model.shape)) {
-    base += matrix_flops(model, name_of_matrix(one), one.outputs * one.inputs);
+  thread_local std::deque<Known> known;
+  for (const Known& one : known) {
+    if (one.shape == model.shape && one.lora == model.lora) return one.flops;
   }
-  int64_t adapters = 0;
-  for (const auto& [one, down_module] : adapted_projections(model.shape, model.lora)) {
-    if (is_trained_whole(model, name_of_matrix(one))) continue;
-    adapters += model.lora.rank * (one.outputs + (down_module == one.module ? one.inputs : 0));
+  std::vector<double> flops(model.shape.num_hidden_layers);
+  for (const Projection& one : block_projections(model)) {
+    const int64_t factors = (one.down_module.empty() ? 0 : one.outputs) +
+                            (one.down_module == one.module ? one.inputs : 0);
+    flops[one.layer] += matrix_flops(one.trained, one.outputs * one.inputs) +
+                        matrix_flops(true, model.lora.rank * factors);
   }
-  return base + kTrainedFlops * static_cast<double>(adapters);
+  known.push_back({model.shape, model.lora, std::move(flops)});
+  return known.back().flops;
 }
 
 }  // namespace
@@ -60,12 +63,14 @@ Flops unit_flops(const ModelOptions& model, size_t unit, int64_t tokens, Attenti
   // The head is a matmul whether it is tied or not.
   if (layer == shape.num_hidden_layers) {
     const Parameter head = token_tables(shape).back();
-    return {0, matrix_flops(model, head.name, head.size()) * rows};
+    const bool trained =
+        !model.lora || SavedModules(shape, model.lora.modules_to_save).has(head.name);
+    return {0, matrix_flops(trained, head.size()) * rows};
   }
   const int64_t a_pair = shape.num_attention_heads * (shape.qk_head_size() + shape.v_head_size());
   const int64_t count = shape.window_of(layer) == 0 ? pairs.all : pairs.in_window;
   return {kTrainedFlops * static_cast<double>(a_pair) * static_cast<double>(count),
-          block_flops_a_token(model, layer) * rows};
+          block_flops_a_token(model)[layer] * rows};
 }
 
 Flops training_flops(const ModelOptions& model, int64_t tokens, AttentionPairs pairs) {

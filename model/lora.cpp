@@ -1,63 +1,47 @@
 #include "model/lora.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
+#include <utility>
 
 #include "core/error.h"
-#include "model/file_names.h"
+#include "model/parameters.h"
 
 namespace lockstep {
 namespace {
 
-// The last part of its name, unless that names another too.
-std::string short_name(const std::string& module, const std::vector<ProjectionSpec>& all) {
-  const std::string last = module.substr(module.rfind('.') + 1);
-  const bool shared = std::ranges::any_of(all, [&](const ProjectionSpec& other) {
-    return other.file_module != module && names_module(last, other.file_module);
-  });
-  return shared ? module : last;
-}
-
-bool is_chosen(const ProjectionSpec& projection, const std::vector<std::string>& names) {
-  return names.empty() || std::ranges::any_of(names, [&](const std::string& name) {
-           return name == "all-linear" || names_module(name, projection.file_module);
-         });
+// Each one's last name, unless that names another too.
+std::vector<std::string> chosen_targets(const std::vector<Projection>& distinct,
+                                        const std::vector<std::string>& names) {
+  std::vector<std::string> targets;
+  for (const Projection& one : distinct) {
+    if (!one.is_chosen(names)) continue;
+    const std::string last = last_name(one.target);
+    const bool shared = std::ranges::any_of(distinct, [&](const Projection& other) {
+      return other.target != one.target && other.is_chosen({last});
+    });
+    targets.push_back(shared ? one.target : last);
+  }
+  return targets;
 }
 
 }  // namespace
 
 std::vector<std::string> resolve_lora_targets(const ModelShape& shape,
                                               const std::vector<std::string>& names) {
-  const std::vector<ProjectionSpec> all = block_projections(shape);
-  std::vector<std::string> targets;
-  for (const ProjectionSpec& projection : all) {
-    if (is_chosen(projection, names)) targets.push_back(short_name(projection.file_module, all));
+  std::vector<Projection> distinct;
+  for (Projection& one : block_projections({.shape = shape})) {
+    if (std::ranges::count(distinct, one.target, &Projection::target) > 0) continue;
+    distinct.push_back(std::move(one));
   }
-  targets.erase(std::unique(targets.begin(), targets.end()), targets.end());
   for (const std::string& name : names) {
-    if (std::ranges::any_of(all, [&](const auto& one) { return is_chosen(one, {name}); })) continue;
-    std::string known;
-    for (const std::string& target : resolve_lora_targets(shape, {})) known += target + ", ";
+    if (!chosen_targets(distinct, {name}).empty()) continue;
     refuse(
-        "names {:.100}, which is no projection of this {} model's blocks; it has {}or all-linear",
-        name, shape.family, known);
+        "names {:.100}, which is no projection of this {} model's blocks; it has {}, or all-linear",
+        name, shape.family, fmt::join(chosen_targets(distinct, {}), ", "));
   }
-  return targets;
-}
-
-std::vector<AdaptedProjection> adapted_projections(const ModelShape& shape,
-                                                   const LoraOptions& lora) {
-  std::vector<AdaptedProjection> adapted;
-  for (const ProjectionSpec& projection : block_projections(shape)) {
-    if (!lora || !is_chosen(projection, lora.targets)) continue;
-    const bool fused =
-        !adapted.empty() && adapted.back().base.file_module == projection.file_module;
-    adapted.push_back({projection, fused ? adapted.back().down_module : projection.module});
-  }
-  return adapted;
-}
-
-bool is_adapter(const Parameter& parameter) {
-  return parameter.name.ends_with(kLoraDown) || parameter.name.ends_with(kLoraUp);
+  return chosen_targets(distinct, names);
 }
 
 }  // namespace lockstep

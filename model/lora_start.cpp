@@ -2,19 +2,18 @@
 
 #include <algorithm>
 
-#include "model/lora.h"
 #include "model/token_tables.h"
 
 namespace lockstep {
 
 void LoraStart::read(const Parameter& parameter, int64_t first, std::span<float> values) {
-  if (is_adapter(parameter)) return drawn_.read(parameter, first, values);
+  if (!parameter.adapter) return base_.read(parameter, first, values);
   for (const Parameter& table : token_tables(model_.shape)) {
     for (const char* kind : {kTrainedRows, kStartingRows}) {
       if (parameter.name == rows_of(table, kind, 0).name) return read_rows(table, first, values);
     }
   }
-  base_.read(parameter, first, values);
+  drawn_.read(parameter, first, values);
 }
 
 void LoraStart::read_rows(const Parameter& table, int64_t first, std::span<float> values) {

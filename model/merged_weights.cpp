@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "model/parameters.h"
 #include "model/token_tables.h"
 
 namespace lockstep {
@@ -25,24 +26,21 @@ void LowRank::add_to(std::span<float> values, int64_t first, float scale) const 
 
 MergedWeights::MergedWeights(WeightSource& base, WeightSource& adapters, const ModelShape& shape,
                              const LoraOptions& lora)
-    : base_(base),
-      adapters_(adapters),
-      lora_(lora),
-      projections_(adapted_projections(shape, lora)),
-      saved_(shape, lora.modules_to_save) {}
+    : base_(base), adapters_(adapters), lora_(lora), saved_(shape, lora.modules_to_save) {
+  for (const Projection& one : block_projections({.shape = shape, .lora = lora})) {
+    if (!one.down_module.empty()) adapted_.emplace(one.module + ".weight", one);
+  }
+}
 
 void MergedWeights::read(const Parameter& parameter, int64_t first, std::span<float> values) {
   if (saved_.has(parameter.name)) return adapters_.read(parameter, first, values);
   base_.read(parameter, first, values);
   if (is_token_table(parameter)) return merge_rows(parameter, first, values);
-  const auto projection = std::ranges::find_if(projections_, [&](const AdaptedProjection& one) {
-    return parameter.name.ends_with('.' + one.base.module + ".weight");
-  });
-  if (projection == projections_.end()) return;
+  const auto projection = adapted_.find(parameter.name);
+  if (projection == adapted_.end()) return;
   if (loaded_ != parameter.name) {
     loaded_.clear();
-    load_factors(parameter.name.substr(0, parameter.name.rfind(projection->base.module)),
-                 *projection);
+    load_factors(projection->second);
     loaded_ = parameter.name;
   }
   factors_.add_to(values, first, static_cast<float>(lora_.scale()));
@@ -61,14 +59,13 @@ void MergedWeights::merge_rows(const Parameter& table, int64_t first, std::span<
   replace_rows(ids, rows_, table.shape.back(), first, values);
 }
 
-void MergedWeights::load_factors(const std::string& block, const AdaptedProjection& projection) {
-  const ProjectionSpec& base = projection.base;
+void MergedWeights::load_factors(const Projection& projection) {
   const int64_t rank = factors_.rank = lora_.rank;
-  factors_.down.resize(rank * base.inputs);
-  factors_.up.resize(base.outputs * rank);
-  adapters_.read({block + projection.down_module + std::string(kLoraDown), {rank, base.inputs}}, 0,
+  factors_.down.resize(rank * projection.inputs);
+  factors_.up.resize(projection.outputs * rank);
+  adapters_.read({projection.down_module + std::string(kLoraDown), {rank, projection.inputs}}, 0,
                  factors_.down);
-  adapters_.read({block + base.module + std::string(kLoraUp), {base.outputs, rank}}, 0,
+  adapters_.read({projection.module + std::string(kLoraUp), {projection.outputs, rank}}, 0,
                  factors_.up);
 }
 

@@ -1,10 +1,11 @@
 #pragma once
 
+#include <map>
 #include <span>
 #include <string>
 #include <vector>
 
-#include "model/lora.h"
+#include "model/projection.h"
 #include "model/saved_modules.h"
 #include "model/weight_source.h"
 
@@ -29,12 +30,12 @@ class MergedWeights final : public WeightSource {
 
  private:
   void merge_rows(const Parameter& table, int64_t first, std::span<float> values);
-  void load_factors(const std::string& block, const AdaptedProjection& projection);
+  void load_factors(const Projection& projection);
 
   WeightSource& base_;
   WeightSource& adapters_;
   LoraOptions lora_;
-  std::vector<AdaptedProjection> projections_;
+  std::map<std::string, Projection> adapted_;  // by the name of the matrix
   SavedModules saved_;
   std::string loaded_;  // the parameter whose factors or rows these are
   LowRank factors_;

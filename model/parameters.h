@@ -1,23 +1,24 @@
 #pragma once
 
-#include <optional>
-#include <string>
+#include <cstdint>
 #include <vector>
 
 #include "model/options.h"
+#include "model/projection.h"
 #include "parallel/parameter.h"
 
-// Every family's parameters carry the Hugging Face Llama names, and its matrices are [out, in].
+// What a model's modules declare. Every family's parameters carry the Hugging Face Llama names, and
+// its matrices are [out, in].
 namespace lockstep {
 
-// The embedding, each block, then the final norm with the head if it is untied. Allocates nothing.
+// The flat parameters of the embedding, each block, then the final norm with the head if it is
+// untied. With LoRA they are frozen, and are followed by one for each of them that has something
+// trained: adapters, copies of the modules to save, or tokens' rows. Allocates nothing.
+std::vector<FlatParameter> parameter_groups(const ModelOptions& options, TensorPart part = {});
 std::vector<FlatParameter> parameter_groups(const ModelShape& shape, TensorPart part = {});
 
-// The same. With LoRA they are frozen, and are followed by a group for each of them that has
-// something trained: adapters, copies of the modules to save, or tokens' rows.
-std::vector<FlatParameter> parameter_groups(const ModelOptions& options, TensorPart part = {});
-
-bool is_lora_group_of(const FlatParameter& group, const FlatParameter& frozen);
+// Of all blocks, in order.
+std::vector<Projection> block_projections(const ModelOptions& options);
 
 // Without adapters.
 int64_t parameter_count(const ModelShape& shape);

@@ -5,14 +5,13 @@
 #include <vector>
 
 #include "core/random.h"
-#include "model/lora.h"
 
 namespace lockstep {
 
 void InitialWeights::read(const Parameter& parameter, int64_t first, std::span<float> values) {
-  if (parameter.initial == Initial::normal) {
-    // An adapter's A gets the variance that PEFT gives it.
-    const double deviation = is_adapter(parameter)
+  if (parameter.initial == Initial::normal || parameter.initial == Initial::fan_in) {
+    // The latter is the variance that PEFT gives an adapter's A.
+    const double deviation = parameter.initial == Initial::fan_in
                                  ? 1 / std::sqrt(3 * static_cast<double>(parameter.shape.back()))
                                  : deviation_;
     fill_normal(named_key(seed_, parameter.name), first, static_cast<float>(deviation), values);

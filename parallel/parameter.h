@@ -56,6 +56,7 @@ struct Parameter {
   TensorSlice slice;  // what this rank's flat buffer has of it
   double lr_factor = 1;
   std::string matrix;  // the block's matrix that it is, or is rows of. Empty for other parameters.
+  bool adapter = false;  // only LoRA has it: a factor, or some tokens' rows
 
   int64_t whole_size() const {
     int64_t count = 1;

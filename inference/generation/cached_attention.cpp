@@ -3,7 +3,7 @@
 namespace lockstep {
 
 std::optional<Var> CachedAttention::attend(Tape& tape, size_t layer, const Tensor& qkv,
-                                           const Heads& heads, float scale, int64_t window) {
+                                           const Heads& heads, const Scores& scores) {
   const View& cached = cache_.layer(layer);
   const int64_t q_cols = heads.queries * heads.qk_size;
   const int64_t k_cols = heads.keys * heads.qk_size;
@@ -14,8 +14,9 @@ std::optional<Var> CachedAttention::attend(Tape& tape, size_t layer, const Tenso
                                     .v = cached.col_range(k_cols, cached.cols - k_cols),
                                     .heads = heads.queries,
                                     .kv_heads = heads.keys,
-                                    .scale = scale,
-                                    .window = window})};
+                                    .scale = scores.scale,
+                                    .window = scores.window,
+                                    .softcap = scores.softcap})};
 }
 
 // A head's key is K c and its value V c, for a token's latent c. As q.(K c) = (K^T q).c, and a mean

@@ -19,7 +19,7 @@ class CachedAttention final : public AttentionHook {
       : shape_(shape), cache_(cache), places_(places) {}
 
   std::optional<Var> attend(Tape& tape, size_t layer, const Tensor& qkv, const Heads& heads,
-                            float scale, int64_t window) override;
+                            const Scores& scores) override;
   std::optional<Var> attend_latent(Tape& tape, size_t layer, const Tensor& q, const View& latent,
                                    const View& rope_key, const Weight& kv_b, float scale) override;
 

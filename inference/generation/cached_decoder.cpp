@@ -7,7 +7,6 @@
 
 #include "core/integers.h"
 #include "inference/generation/cached_attention.h"
-#include "model/parameters.h"
 
 namespace lockstep {
 namespace {
@@ -18,12 +17,6 @@ constexpr int64_t kAlignedCount = 64;
 // Memory is asked for in few sizes, so that the allocator can hand it out again.
 int64_t room_for(int64_t count) {
   return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(count)));
-}
-
-std::vector<FlatParameter> frozen_groups(const ModelShape& shape) {
-  std::vector<FlatParameter> groups = parameter_groups(shape);
-  for (FlatParameter& group : groups) group.frozen = true;
-  return groups;
 }
 
 // What the host tells the device about one pass.
@@ -94,10 +87,11 @@ CachedDecoder::CachedDecoder(const ModelShape& shape, WeightSource& weights, DTy
     : model_{.shape = shape},
       positions_(positions),
       backend_(backend),
-      state_(frozen_groups(shape), precision, {.zero_stage = 0}, backend, mesh),
-      decoder_(model_, positions, state_),
+      decoder_(model_, TensorGroup(mesh.tensor())),
+      state_(decoder_.flats(true), precision, {.zero_stage = 0}, backend, mesh),
       cache_(shape, precision, backend) {
   require(mesh.layout().ranks() == 1, "generation runs on one rank");
+  decoder_.bind(state_.buffers(), positions, backend);
   state_.fill_frozen([&](const Parameter& parameter, int64_t first, std::span<float> values) {
     weights.read(parameter, first, values);
   });
@@ -137,13 +131,13 @@ View CachedDecoder::run(std::span<const Continuation> batch, bool decodes) {
         .row_range(0, rows);
   };
   const Tensor logits = new_logits(Place::device);
-  inputs.head = [&](Tape& tape, const Var& normed, const Weight& head, const VocabularySplit&) {
+  inputs.head = [&](Tape& tape, const Var& normed, const Weight& head,
+                    const VocabularySplit& split) {
     const Tensor last = tape.like(normed.value).row_range(0, rows);
     tape.kernels().embedding_forward(normed.value, indices[pass.last_rows], last);
-    tape.kernels().matmul({.a = last,
-                           .b = head.value(),
-                           .transpose_b = true,
-                           .out = logits.col_range(0, vocabulary)});
+    const View out = logits.col_range(0, vocabulary);
+    tape.kernels().matmul({.a = last, .b = head.value(), .transpose_b = true, .out = out});
+    if (split.softcap != 0) tape.kernels().cap_forward(out, {split.softcap}, out);
     return Var{};
   };
 
@@ -158,12 +152,14 @@ View CachedDecoder::run(std::span<const Continuation> batch, bool decodes) {
   return logits_.col_range(0, vocabulary);
 }
 
-// Blocks have one number in all layers, so they can go only if the first, and so every, layer has a
-// window.
+// Blocks have one number in all layers, so they can go only if every layer has a window.
 void CachedDecoder::forget_unseen(BlockTable& table) const {
-  const int64_t window = model_.shape.window_of(0);
-  if (window > 0 && table.tokens >= window)
-    KvCache::forget_before(table, table.tokens + 1 - window);
+  int64_t first_seen = table.tokens;
+  for (int64_t layer = 0; layer < model_.shape.num_hidden_layers; ++layer) {
+    const int64_t window = model_.shape.window_of(layer);
+    first_seen = std::min(first_seen, window == 0 ? 0 : table.tokens + 1 - window);
+  }
+  KvCache::forget_before(table, first_seen);
 }
 
 }  // namespace lockstep

@@ -40,8 +40,8 @@ class CachedDecoder {
   ModelOptions model_;
   int64_t positions_;
   Backend& backend_;
-  ShardedState state_;
   Decoder decoder_;
+  ShardedState state_;
   KvCache cache_;
   Tensor logits_;
 };

@@ -59,21 +59,14 @@ void check_saved_modules(const ModelOptions& model, const UserSettings& settings
       refuse_unknown_module(model.shape, name, settings);
     }
   }
-  const SavedModules saved(model.shape, model.lora.modules_to_save);
-  for (const std::string& parameter : parameters) {
-    for (const auto& [one, other] : {std::pair("k_proj", "q_proj"), std::pair("v_proj", "q_proj"),
-                                     std::pair("gate_proj", "up_proj")}) {
-      const std::string ending = fmt::format(".{}.weight", one);
-      if (!parameter.ends_with(ending)) continue;
-      const std::string owner = parameter.substr(0, parameter.size() - ending.size());
-      if (saved.has(parameter) == saved.has(fmt::format("{}.{}.weight", owner, other))) continue;
-      settings.refuse_key(kSavedKey, fmt::format("has only one of {} and {}, which are computed as "
-                                                 "one matrix; name both or neither",
-                                                 other, one));
-    }
+  std::vector<Projection> projections;
+  try {
+    projections = block_projections(model);
+  } catch (const InputError& problem) {
+    settings.refuse_key(kSavedKey, problem.what());
   }
-  const auto is_factor = [](const std::string& name) { return name.ends_with(kLoraUp); };
-  if (std::ranges::none_of(parameter_names(parameter_groups(model)), is_factor)) {
+  if (std::ranges::all_of(projections,
+                          [](const Projection& one) { return one.down_module.empty(); })) {
     settings.refuse_key(kSavedKey, "leaves no projection of lora.targets to adapt");
   }
 }

@@ -1,9 +1,17 @@
 #include "core/error.h"
 #include "model/family.h"
 #include "model/hub/config_file.h"
+#include "model/layers/transformer.h"
 
 namespace lockstep {
 namespace {
+
+nn::BlockLayers deepseek_v3_block(const nn::Scope& block) {
+  nn::BlockLayers layers = nn::pre_norms(block);
+  layers.attention = std::make_unique<nn::LatentAttention>(block / "self_attn");
+  layers.mlp = std::make_unique<nn::FeedForward>(block / "mlp");
+  return layers;
+}
 
 void read_deepseek_config(ConfigFile& file) {
   for (const char* key : {"rope_interleave", "norm_topk_prob"}) {
@@ -43,6 +51,7 @@ Family deepseek_v3_family() {
   return {
       .name = "deepseek_v3",
       .architecture = "DeepseekV3ForCausalLM",
+      .build = [](nn::Model& model) { nn::add_transformer(model, deepseek_v3_block); },
       .latent_attention = true,
       .fields = {"attention_bias", "q_lora_rank", "kv_lora_rank", "qk_nope_head_dim",
                  "qk_rope_head_dim", "v_head_dim", "rope_interleave", "num_experts",

@@ -1,8 +1,24 @@
 #include "model/family.h"
 #include "model/hub/config_file.h"
+#include "model/layers/transformer.h"
 
 namespace lockstep {
 namespace {
+
+void build_gpt2(nn::Model& model) {
+  const bool bias = model.options().shape.bias;
+  const nn::NormOptions norm{.layer_norm = true, .bias = bias};
+  const auto gpt2_block = [&](const nn::Scope& block) {
+    nn::BlockLayers layers = nn::pre_norms(block, norm);
+    layers.attention = std::make_unique<nn::Attention>(
+        block / "self_attn",
+        nn::AttentionOptions{.bias = bias, .output_bias = bias, .rope = false});
+    layers.mlp = std::make_unique<nn::FeedForward>(
+        block / "mlp", nn::FeedForwardOptions{.gated = false, .bias = bias});
+    return layers;
+  };
+  nn::add_transformer(model, gpt2_block, {.learned_positions = true, .final_norm = norm});
+}
 
 void read_gpt2_config(ConfigFile& file) {
   file.accept_architecture("GPT2Model");
@@ -32,7 +48,7 @@ Family gpt2_family() {
   return {
       .name = "gpt2",
       .architecture = "GPT2LMHeadModel",
-      .layer_norm = true,
+      .build = build_gpt2,
       .gated_mlp = false,
       .learned_positions = true,
       .fields = {"bias"},

@@ -1,13 +1,26 @@
 #include "model/family.h"
 #include "model/hub/config_file.h"
+#include "model/layers/transformer.h"
 
 namespace lockstep {
+namespace {
+
+nn::BlockLayers qwen2_block(const nn::Scope& block) {
+  const bool bias = block.shape().attention_bias;
+  nn::BlockLayers layers = nn::pre_norms(block);
+  layers.attention =
+      std::make_unique<nn::Attention>(block / "self_attn", nn::AttentionOptions{.bias = bias});
+  layers.mlp = std::make_unique<nn::FeedForward>(block / "mlp");
+  return layers;
+}
+
+}  // namespace
 
 Family qwen2_family() {
   return {
       .name = "qwen2",
       .architecture = "Qwen2ForCausalLM",
-      .attention_bias_on_output = false,
+      .build = [](nn::Model& model) { nn::add_transformer(model, qwen2_block); },
       .fields = {"sliding_window", "max_window_layers", "layer_types"},
       .defaults = R"({"attention_bias": true})",
       .absent_keys = R"({"vocab_size": 151936, "hidden_size": 4096, "intermediate_size": 22016,

@@ -4,7 +4,6 @@
 
 #include "model/family.h"
 #include "model/file_names.h"
-#include "model/lora.h"
 #include "model/parameters.h"
 #include "model/saved_modules.h"
 #include "model/token_tables.h"
@@ -50,7 +49,7 @@ std::vector<FileTensor> adapter_file_tensors(const ModelShape& shape, const Lora
   std::vector<FileTensor> tensors;
   for (const FlatParameter& group : parameter_groups(ModelOptions{.shape = shape, .lora = lora})) {
     for (const Parameter& one : group.parameters) {
-      if (!group.frozen && (is_adapter(one) || one.name.ends_with(kTrainedRows))) {
+      if (!group.frozen && one.adapter) {
         stack(tensors, names.of(one.name), one);
       }
     }

@@ -76,6 +76,13 @@ class ShardedState {
   DType precision() const { return precision_; }
   std::vector<ShardedParameter>& flats() { return flats_; }
   const std::vector<ShardedParameter>& flats() const { return flats_; }
+  // What the model sees of each.
+  std::vector<WeightBuffer*> buffers() {
+    std::vector<WeightBuffer*> all;
+    all.reserve(flats_.size());
+    for (ShardedParameter& flat : flats_) all.push_back(&flat.buffer);
+    return all;
+  }
 
   // The rows that the flat parameter's masters cover.
   Tensor updated_rows(const ShardedParameter& flat, const Tensor& rows) const;

@@ -114,7 +114,7 @@ TEST_F(Ops, Linear) {
 TEST_F(Ops, Swiglu) { expect_finite_differences(swiglu, input(10)); }
 
 TEST_F(Ops, RmsNorm) {
-  const Weight gain = weight(1, 5);
+  const Weight weight = weight(1, 5);
   expect_finite_differences(
       [&](Tape& t, const Var& x) {
         return norm(t, x, {gain, 0.1F});
@@ -123,7 +123,7 @@ TEST_F(Ops, RmsNorm) {
 }
 
 TEST_F(Ops, LayerNormAndBothGelus) {
-  const Norm weights{weight(1, 5), 0.1F, true, weight(1, 5)};
+  const NormWeights weights{weight(1, 5), 0.1F, true, weight(1, 5)};
   expect_finite_differences(
       [&](Tape& t, const Var& x) {
         return gelu(t, norm(t, gelu(t, x, GeluForm::erf), weights), GeluForm::tanh);
@@ -191,8 +191,8 @@ TEST_F(Ops, TrainedRowsOfAFrozenTiedTable) {
 }
 
 TEST_F(Ops, HeadNorms) {
-  const Norm queries{weight(1, 3), 0.1F};
-  const Norm keys{weight(1, 3), 0.1F};
+  const NormWeights queries{weight(1, 3), 0.1F};
+  const NormWeights keys{weight(1, 3), 0.1F};
   expect_finite_differences(
       [&](Tape& t, const Var& x) {
         return head_norms(t, x, {4, 2, 3, 2}, queries, keys);
@@ -221,7 +221,7 @@ TEST_F(Ops, ResidualWithBiasAndDropout) {
 
 TEST_F(Ops, ResidualRmsNormThroughBothOutputs) {
   const Weight matrix = weight(5, 5);
-  const Weight gain = weight(1, 5);
+  const Weight weight = weight(1, 5);
   expect_finite_differences(
       [&](Tape& t, const Var& x) {
         const auto [sum, normed] = residual_norm(t, x, {linear(t, x, matrix)}, {gain, 0.1F});

@@ -7,7 +7,6 @@
 #include "autograd/recompute.h"
 #include "core/exact_sum.h"
 #include "core/integers.h"
-#include "model/parameters.h"
 #include "parallel/pipeline/executor.h"
 #include "train/setup/layout.h"
 
@@ -19,19 +18,11 @@ constexpr int64_t kPaddedTokenMultiple = 64;
 
 Var identity(Tape& /*tape*/, const Var& x) { return x; }
 
-std::vector<FlatParameter> groups_for(const ModelOptions& model, const Mesh& mesh,
-                                      ShardedModel::Use use) {
-  std::vector<FlatParameter> groups = parameter_groups(model, mesh.tensor_part());
-  for (FlatParameter& group : groups) group.frozen |= use == ShardedModel::Use::frozen;
-  return groups;
-}
-
 }  // namespace
 
 class ShardedModel::Parts {
  public:
-  Parts(const Config& run_config, const ModelOptions& options, const Placement& placement,
-        std::vector<FlatParameter> groups)
+  Parts(const Config& run_config, const ModelOptions& options, const Placement& placement, Use use)
       : config(run_config),
         mesh(*placement.mesh),
         backend(*placement.backend),
@@ -39,12 +30,12 @@ class ShardedModel::Parts {
         capacity(round_up(
             std::min(config.train.micro_batch, config.train.global_batch) * config.data.seq_len,
             mesh.tensor().size())),
-        chain(decoder_units(options)),
+        decoder(options, TensorGroup(mesh.tensor())),
         chunks(chunks_of_rank(config, options, mesh.pipeline().rank())),
-        ownerships(stage_ownership(chain, chunks, groups.size())),
-        state(std::move(groups), placement.precision, config.parallel, backend, mesh, ownerships),
-        decoder(options, config.data.seq_len, state),
-        units(chain, chunks, state, config.train.reproducible) {}
+        state(make_state(placement.precision, use)),
+        units(decoder.units(), chunks, state, config.train.reproducible) {
+    decoder.bind(state.buffers(), config.data.seq_len, backend);
+  }
 
   // `unit_bins`, if any, takes the squares of each unit's output.
   void run(const MicroBatchIterator& batches, bool with_backward, const View& unit_bins = {}) {
@@ -63,14 +54,19 @@ class ShardedModel::Parts {
   Backend& backend;
   int64_t width;
   int64_t capacity;
-  std::vector<Unit> chain;
-  std::vector<UnitRange> chunks;
-  std::vector<StageOwnership> ownerships;
-  ShardedState state;
   Decoder decoder;
+  std::vector<UnitRange> chunks;
+  ShardedState state;
   ShardedUnits units;
 
  private:
+  ShardedState make_state(DType precision, Use use) {
+    std::vector<FlatParameter> flats = decoder.flats(use == Use::frozen);
+    const std::vector<StageOwnership> owned =
+        stage_ownership(decoder.units(), chunks, flats.size());
+    return {std::move(flats), precision, config.parallel, backend, mesh, owned};
+  }
+
   MicroStep without_inputs() {
     return {.context = {backend, capacity, [this] { mesh.progress(); }},
             .function = [](size_t /*unit*/) { return Function(identity); }};
@@ -123,13 +119,12 @@ class ShardedModel::Parts {
 
 ShardedModel::ShardedModel(const Config& config, const ModelOptions& model,
                            const Placement& placement, Use use)
-    : parts_(std::make_unique<Parts>(config, model, placement,
-                                     groups_for(model, *placement.mesh, use))) {}
+    : parts_(std::make_unique<Parts>(config, model, placement, use)) {}
 
 ShardedModel::~ShardedModel() = default;
 
 ShardedState& ShardedModel::state() const { return parts_->state; }
-const std::vector<Unit>& ShardedModel::units() const { return parts_->chain; }
+const std::vector<Unit>& ShardedModel::units() const { return parts_->decoder.units(); }
 
 void ShardedModel::fill_frozen(WeightSource& source) {
   parts_->state.fill_frozen(std::bind_front(read_slice, std::ref(source)));
@@ -142,7 +137,7 @@ int64_t ShardedModel::padded_tokens(int64_t real) const {
                   parts_->capacity);
 }
 
-bool ShardedModel::holds_head() const { return parts_->chunks.back().end == parts_->chain.size(); }
+bool ShardedModel::holds_head() const { return parts_->chunks.back().end == units().size(); }
 
 bool ShardedModel::reports_losses() const {
   return holds_head() && parts_->mesh.tensor().rank() == 0;

@@ -1,0 +1,56 @@
+#include "model/layers/feed_forward.h"
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "autograd/gelu_mlp.h"
+#include "core/error.h"
+
+namespace lockstep::nn {
+namespace {
+
+std::optional<GeluForm> gelu_form(const std::string& hidden_act) {
+  if (hidden_act == "silu") return std::nullopt;
+  return hidden_act == "gelu" ? GeluForm::erf : GeluForm::tanh;
+}
+
+std::vector<Linear::Output> inner_outputs(bool gated, int64_t size) {
+  if (!gated) return {{"up_proj", size}};
+  return {{"gate_proj", size}, {"up_proj", size}};
+}
+
+}  // namespace
+
+FeedForward::FeedForward(const Scope& scope, const FeedForwardOptions& options)
+    : gated_(options.gated),
+      gelu_(gelu_form(scope.shape().hidden_act)),
+      size_(options.size == 0 ? scope.shape().intermediate_size : options.size),
+      up_(scope, inner_outputs(gated_, size_), scope.shape().hidden_size,
+          {options.bias, Split::column_parallel}),
+      down_(scope, {{"down_proj", scope.shape().hidden_size}}, size_,
+            {options.bias, Split::row_parallel}) {
+  require(gated_ || gelu_, "an MLP with SiLU needs a gate");
+}
+
+Var FeedForward::forward(const Pass& pass, Var x) const {
+  Tape& tape = pass.tape;
+  if (gelu_ && !gated_ && !up_.is_adapted(pass) && !down_.is_adapted(pass)) {
+    return gelu_mlp(tape, x, pass[up_.weight()], pass[up_.bias()], *gelu_, pass[down_.weight()]);
+  }
+  x = up_(pass, x);
+  if (gelu_) {
+    x = gated_ ? geglu(tape, x, *gelu_) : gelu(tape, x, *gelu_);
+  } else {
+    x = swiglu(tape, x);
+  }
+  return down_(pass, x);
+}
+
+void FeedForward::list_shapes(StepShapes& shapes) const {
+  const bool in_epilogues = !gated_ && gelu_ == GeluForm::tanh;
+  shapes.projections.emplace_back(up_.held_shape()).gelu_after = in_epilogues;
+  shapes.projections.emplace_back(down_.held_shape()).gelu_before = in_epilogues;
+}
+
+}  // namespace lockstep::nn

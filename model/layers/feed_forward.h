@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "model/layers/linear.h"
+
+namespace lockstep::nn {
+
+struct FeedForwardOptions {
+  bool gated = true;
+  bool bias = false;
+  int64_t size = 0;  // 0 for the shape's intermediate_size
+};
+
+// down(act(gate(x)) * up(x)), or down(act(up(x))), with the shape's hidden_act.
+class FeedForward final : public Sublayer {
+ public:
+  explicit FeedForward(const Scope& scope, const FeedForwardOptions& options = {});
+
+  Var forward(const Pass& pass, Var x) const override;
+  Handle output_bias() const override { return down_.bias(); }
+  void list_shapes(StepShapes& shapes) const override;
+
+ private:
+  bool gated_;
+  std::optional<GeluForm> gelu_;  // or else SiLU
+  int64_t size_;
+  Linear up_;  // with the gate
+  Linear down_;
+};
+
+}  // namespace lockstep::nn

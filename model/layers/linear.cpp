@@ -1,0 +1,118 @@
+#include "model/layers/linear.h"
+
+#include <utility>
+
+#include "core/random.h"
+
+namespace lockstep::nn {
+namespace {
+
+// `before` is the layer's projections so far.
+Projection describe(const Scope& scope, int64_t outputs, int64_t inputs,
+                    const std::vector<Projection>& before) {
+  const Model& model = scope.model();
+  const LoraOptions& lora = model.options().lora;
+  const std::string weight = scope.name() + ".weight";
+  const size_t block = model.file_names().of(model.units().back().name + '.').size();
+  Projection one{.module = scope.name(),
+                 .layer = scope.layer(),
+                 .outputs = outputs,
+                 .inputs = inputs,
+                 .target = model.file_names().module_of(weight).substr(block),
+                 .trained = model.trains_whole(weight)};
+  if (one.trained || !one.is_chosen(lora.targets)) return one;
+  const bool fused = !before.empty() && before.back().target == one.target;
+  one.down_module = fused ? before.back().down_module : one.module;
+  return one;
+}
+
+TensorSlice with_count(TensorSlice slice, int64_t extent) {
+  if (slice.count == 0) slice.count = extent;
+  return slice;
+}
+
+}  // namespace
+
+Linear::Linear(const Scope& parent, const std::vector<Output>& outputs, int64_t inputs,
+               const LinearOptions& options)
+    : options_(options),
+      lora_scale_(static_cast<float>(parent.model().options().lora.scale())),
+      lora_dropout_(parent.model().options().lora.dropout) {
+  Model& model = parent.model();
+  const TensorSlice columns = slice_on(Split::row_parallel, inputs, model.tensor_part());
+  input_slice_ = with_count(columns, inputs);
+  Declaration weights{Kind::matrix};
+  Declaration biases{Kind::bias};
+  std::vector<Projection> projections;
+  for (const auto& [name, size] : outputs) {
+    const Scope scope = parent / name;
+    const TensorSlice rows = slice_on(Split::column_parallel, size, model.tensor_part());
+    slices_.push_back(with_count(rows, size));
+    weights.parts.push_back({.name = scope.name() + ".weight",
+                             .shape = {size, inputs},
+                             .slice = options.split == Split::row_parallel ? columns : rows});
+    biases.parts.push_back({.name = scope.name() + ".bias",
+                            .shape = {size},
+                            .initial = Initial::zeros,
+                            .slice = rows});
+    projections.push_back(describe(scope, size, inputs, projections));
+    model.add_projection(projections.back());
+  }
+  weight_ = model.declare(std::move(weights));
+  if (options.bias) bias_ = model.declare(std::move(biases));
+  declare_adapters(parent, projections);
+}
+
+TensorSlice Linear::slice_on(Split side, int64_t extent, TensorPart part) const {
+  if (side != options_.split) return {};
+  return split_slice(side == Split::row_parallel ? 1 : 0, extent, options_.granule, part);
+}
+
+void Linear::declare_adapters(const Scope& parent, const std::vector<Projection>& projections) {
+  Model& model = parent.model();
+  const TensorPart part = model.tensor_part();
+  const int64_t rank = model.options().lora.rank;
+  Declaration downs{Kind::lora_down};
+  std::vector<Declaration> ups;  // one for each A
+  int64_t first_output = 0;
+  for (size_t i = 0; i < projections.size(); first_output += slices_[i++].count) {
+    const Projection& one = projections[i];
+    if (one.down_module.empty()) continue;
+    if (one.down_module == one.module) {
+      downs.parts.push_back({.name = one.module + std::string(kLoraDown),
+                             .shape = {rank, one.inputs},
+                             .initial = Initial::fan_in,
+                             .slice = slice_on(Split::row_parallel, one.inputs, part)});
+      ups.push_back({Kind::lora_up});
+      ups_.push_back({{}, first_output, named_key(0, downs.parts.back().name)});
+    }
+    ups.back().parts.push_back({.name = one.module + std::string(kLoraUp),
+                                .shape = {one.outputs, rank},
+                                .initial = Initial::zeros,
+                                .slice = slice_on(Split::column_parallel, one.outputs, part)});
+  }
+  if (ups.empty()) return;
+  down_ = model.declare_adapter(std::move(downs));
+  for (size_t i = 0; i < ups.size(); ++i) ups_[i].weight = model.declare_adapter(std::move(ups[i]));
+}
+
+Var Linear::operator()(const Pass& pass, const Var& x) const {
+  const Weight bias = options_.split == Split::row_parallel ? Weight() : pass[bias_];
+  if (!is_adapted(pass)) return linear(pass.tape, x, pass[weight_], bias);
+
+  Adapters adapters{.down = pass[down_], .scale = lora_scale_, .first_input = input_slice_.first};
+  for (const Up& up : ups_) adapters.ups.push_back({pass[up.weight], up.first_output, up.site});
+  if (const Dropout& step = pass.inputs.dropout; lora_dropout_ != 0 && step.key != 0) {
+    adapters.dropout = make_dropout(lora_dropout_, step.key, step.tokens);
+  }
+  return linear(pass.tape, x, pass[weight_], bias, adapters);
+}
+
+ProjectionShape Linear::held_shape() const {
+  ProjectionShape shape{.inputs = input_slice_.count,
+                        .biased = options_.bias && options_.split != Split::row_parallel};
+  for (const TensorSlice& slice : slices_) shape.outputs += slice.count;
+  return shape;
+}
+
+}  // namespace lockstep::nn

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "model/layers/model.h"
+
+namespace lockstep::nn {
+
+// Tensor ranks divide the outputs of a column-parallel layer, and the inputs of a row-parallel one.
+enum class Split : uint8_t { none, column_parallel, row_parallel };
+
+struct LinearOptions {
+  bool bias = false;
+  Split split = Split::none;
+  int64_t granule = 1;  // what a split keeps together: a head's features
+};
+
+// One or more projections of the same input, computed as one matrix. Those that lora.targets names
+// get adapters.
+class Linear {
+ public:
+  struct Output {
+    std::string name;  // within the parent's scope
+    int64_t size = 0;
+  };
+
+  Linear(const Scope& parent, const std::vector<Output>& outputs, int64_t inputs,
+         const LinearOptions& options);
+
+  // A row-parallel layer leaves out its bias, which is added after the sum over ranks.
+  Var operator()(const Pass& pass, const Var& x) const;
+
+  const Handle& weight() const { return weight_; }
+  const Handle& bias() const { return bias_; }
+  Split split() const { return options_.split; }
+  bool is_adapted(const Pass& pass) const { return static_cast<bool>(pass[down_]); }
+
+  // Which of one projection's outputs this rank has.
+  const TensorSlice& slice_of(size_t output) const { return slices_[output]; }
+  ProjectionShape held_shape() const;
+
+ private:
+  struct Up {
+    Handle weight;
+    int64_t first_output = 0;
+    uint64_t site = 0;
+  };
+
+  void declare_adapters(const Scope& parent, const std::vector<Projection>& projections);
+  TensorSlice slice_on(Split side, int64_t extent, TensorPart part) const;
+
+  LinearOptions options_;
+  TensorSlice input_slice_;          // with its count, even if that is all
+  std::vector<TensorSlice> slices_;  // likewise
+  Handle weight_;
+  Handle bias_;
+
+  Handle down_;  // every adapter's A, stacked
+  std::vector<Up> ups_;
+  float lora_scale_;
+  double lora_dropout_;
+};
+
+}  // namespace lockstep::nn

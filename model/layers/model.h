@@ -1,0 +1,121 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "model/layers/module.h"
+#include "model/layers/rotary_embedding.h"
+#include "model/projection.h"
+#include "model/saved_modules.h"
+#include "parallel/parameter.h"
+
+namespace lockstep::nn {
+
+class Model;
+
+// A flat parameter holds its parameters in this order. Vectors follow matrices, so that those stay
+// aligned.
+enum class Kind : uint8_t { lora_down, lora_up, matrix, norm_weight, bias, norm_bias, saved_rows };
+
+// Where in the model a module is being made: its unit, and its name.
+class Scope {
+ public:
+  Scope(Model& model, std::optional<int64_t> layer, std::string name)
+      : model_(&model), layer_(layer), name_(std::move(name)) {}
+
+  Scope operator/(std::string_view child) const;
+  const std::string& name() const { return name_; }
+  Model& model() const { return *model_; }
+  const ModelShape& shape() const;
+  // Only in a block.
+  int64_t layer() const { return layer_.value(); }
+
+ private:
+  Model* model_;
+  std::optional<int64_t> layer_;
+  std::string name_;
+};
+
+// Parameters that lie back to back and get one handle: matrices stacked, vectors end to end.
+struct Declaration {
+  Kind kind = Kind::matrix;
+  std::vector<Parameter> parts;
+};
+
+// A chain of units, and all that their modules declare. Sharding, initialisation, files, LoRA and
+// the planner read these declarations. It holds no weights.
+class Model {
+ public:
+  using Make = std::function<std::unique_ptr<Module>(const Scope& root)>;
+
+  // Builds this rank's part of the family's model.
+  Model(const ModelOptions& options, TensorPart tensor);
+  Model(const Model&) = delete;
+  Model& operator=(const Model&) = delete;
+
+  const ModelOptions& options() const { return options_; }
+  TensorPart tensor_part() const { return tensor_; }
+  const FileNames& file_names() const { return file_names_; }
+
+  // For families. A block has a layer number, and its scope has the unit's name.
+  void add_unit(Unit unit, std::optional<int64_t> layer, const Make& make);
+
+  // For modules, while their unit is being made.
+  // A parameter of the model. LoRA freezes it, and trains a copy if it is to be saved.
+  Handle declare(Declaration declaration);
+  // A parameter that only LoRA has.
+  Handle declare_adapter(Declaration declaration);
+  bool trains_whole(const std::string& parameter) const;
+  // Lets this unit read an earlier one's parameter too.
+  void share(const Handle& handle);
+  void add_projection(Projection projection) { projections_.push_back(std::move(projection)); }
+  // Layers with equal settings share one table.
+  const RotaryEmbedding& rotary_embedding(const RopeSettings& settings);
+
+  // Flat parameter i is unit i's. Those of adapters follow.
+  const std::vector<FlatParameter>& flats() const { return flats_; }
+  const std::vector<Unit>& units() const { return units_; }
+  const Module& module(size_t unit) const { return *modules_[unit]; }
+  std::optional<int64_t> layer_of(size_t unit) const { return layers_[unit]; }
+  const std::vector<Projection>& projections() const { return projections_; }
+
+  // Points the handles at one buffer for each flat parameter. No position reaches `longest`.
+  void bind(std::span<WeightBuffer* const> buffers, int64_t longest, Backend& backend);
+
+ private:
+  struct Entry {
+    Declaration declaration;
+    bool of_lora = false;
+    std::vector<size_t> readers;  // units, of which the first declared it
+    size_t flat = 0;
+    int64_t offset = 0;
+    int64_t rows = 0;
+    int64_t cols = 0;
+    Weight weight;
+  };
+
+  const Weight* add_entry(Declaration declaration, bool of_lora);
+  void lay_out();
+  void append(Entry& entry, FlatParameter& flat) const;
+
+  ModelOptions options_;
+  TensorPart tensor_;
+  FileNames file_names_;
+  SavedModules saved_;
+  std::deque<Entry> entries_;  // handles point into these
+  std::deque<RotaryEmbedding> rotary_embeddings_;
+  std::vector<Unit> units_;
+  std::vector<std::optional<int64_t>> layers_;
+  std::vector<std::unique_ptr<Module>> modules_;
+  std::vector<FlatParameter> flats_;
+  std::vector<Projection> projections_;
+};
+
+}  // namespace lockstep::nn
