@@ -1,8 +1,25 @@
 #include "model/family.h"
 #include "model/hub/config_file.h"
+#include "model/layers/transformer.h"
 
 namespace lockstep {
 namespace {
+
+void build_gemma3(nn::Model& model) {
+  const nn::NormOptions norm{.zero_centered = true};
+  const bool bias = model.options().shape.attention_bias;
+  const nn::AttentionOptions attention{
+      .bias = bias, .output_bias = bias, .qk_norm = nn::QkNorm::each_head, .norm = norm};
+  const auto gemma_block = [&](const nn::Scope& block) -> nn::BlockLayers {
+    return {.before_attention = nn::Norm(block / "input_layernorm", norm),
+            .after_attention = nn::Norm(block / "post_attention_layernorm", norm),
+            .before_mlp = nn::Norm(block / "pre_feedforward_layernorm", norm),
+            .after_mlp = nn::Norm(block / "post_feedforward_layernorm", norm),
+            .attention = std::make_unique<nn::Attention>(block / "self_attn", attention),
+            .mlp = std::make_unique<nn::FeedForward>(block / "mlp")};
+  };
+  nn::add_transformer(model, gemma_block, {.scaled_embedding = true, .final_norm = norm});
+}
 
 // transformers 5 has one set of rope_parameters for each type of layer.
 void read_gemma3_config(ConfigFile& file) {
@@ -41,6 +58,7 @@ Family gemma3_text_family() {
   return {
       .name = "gemma3_text",
       .architecture = "Gemma3ForCausalLM",
+      .build = build_gemma3,
       .fields = {"attention_bias", "sliding_window", "sliding_window_pattern", "layer_types",
                  "rope_local_base_freq", "query_pre_attn_scalar", "final_logit_softcapping"},
       .defaults = R"({"tie_word_embeddings": true, "hidden_act": "gelu_new", "sliding_window": 4096,
