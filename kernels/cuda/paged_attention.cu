@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cfloat>
 #include <cmath>
 
@@ -12,6 +13,42 @@ namespace {
 // Also the keys whose softmax is taken together.
 constexpr int kPagedThreads = 128;
 
+// A long context is split among blocks, since a few queries alone would leave most of a GPU idle.
+constexpr int64_t kLeastSplitKeys = 2 * kPagedThreads;
+constexpr int64_t kMostSplits = kWarp;
+
+// The keys that one query sees. Their count alone decides the splits, so other rows change no bit.
+struct KeySplits {
+  __device__ __forceinline__ KeySplits(const PagedAttention& args, int64_t row)
+      : end(args.lengths.as<int32_t>()[row]),
+        begin(args.window > 0 && end > args.window ? end - args.window : 0),
+        size(max(round_up(ceil_div(end - begin, kMostSplits), kPagedThreads),
+                 int64_t{kLeastSplitKeys})),
+        count(ceil_div(end - begin, size)) {}
+
+  int64_t end;
+  int64_t begin;
+  int64_t size;
+  int64_t count;
+};
+
+// What each split of each head leaves in scratch memory: its largest score, its sum of weights,
+// and its weighted sums of the values.
+struct Partials {
+  static constexpr int64_t kLargest = 0;
+  static constexpr int64_t kTotal = 1;
+  static constexpr int64_t kSums = 2;
+
+  float* data;
+  int64_t splits;  // that there is room for
+  int64_t v_size;
+
+  constexpr int64_t floats(int64_t heads) const { return heads * splits * (kSums + v_size); }
+  constexpr float* of(int64_t head, int64_t split) const {
+    return data + floats(head) + split * (kSums + v_size);
+  }
+};
+
 template <typename T>
 __device__ __forceinline__ float dot_heads(const T* query, const T* key, int64_t size) {
   float dot = 0;
@@ -25,10 +62,11 @@ __device__ __forceinline__ float dot_heads(const T* query, const T* key, int64_t
   return dot;
 }
 
-// A block for each head of each query. Its threads take a key each, and then a column of the
-// values each, whose sums they keep in dynamic shared memory.
+// A block for each split of each head of each query. Its threads take a key each, and then a column
+// of the values each, whose sums they keep in dynamic shared memory.
 template <typename T>
-__global__ void __launch_bounds__(kPagedThreads) paged_attention_kernel(const PagedAttention args) {
+__global__ void __launch_bounds__(kPagedThreads)
+    paged_attention_kernel(const PagedAttention args, const Partials partials) {
   __shared__ float slots[2][kWarp];
   __shared__ float weights[kPagedThreads];
   __shared__ const T* values[kPagedThreads];
@@ -41,8 +79,10 @@ __global__ void __launch_bounds__(kPagedThreads) paged_attention_kernel(const Pa
   const int64_t v_size = args.out.cols / args.heads;
   const T* query = row_of<T>(args.q, row) + head * qk_size;
   const int32_t* blocks = row_of<int32_t>(args.block_table, row);
-  const int64_t end = args.lengths.as<int32_t>()[row];
-  const int64_t begin = args.window > 0 && end > args.window ? end - args.window : 0;
+  const KeySplits splits(args, row);
+  if (blockIdx.y >= splits.count) return;
+  const int64_t begin = splits.begin + blockIdx.y * splits.size;
+  const int64_t end = min(begin + splits.size, splits.end);
   for (int64_t col = thread; col < v_size; col += kPagedThreads) sums[col] = 0;
   float largest = -FLT_MAX;
   float total = 0;
@@ -75,9 +115,45 @@ __global__ void __launch_bounds__(kPagedThreads) paged_attention_kernel(const Pa
       sums[col] = sum;
     }
   }
+  if (splits.count > 1) {
+    float* partial = partials.of(blockIdx.x, blockIdx.y);
+    if (thread == 0) {
+      partial[Partials::kLargest] = largest;
+      partial[Partials::kTotal] = total;
+    }
+    for (int64_t col = thread; col < v_size; col += kPagedThreads) {
+      partial[Partials::kSums + col] = sums[col];
+    }
+    return;
+  }
   T* out = row_of<T>(args.out, row) + head * v_size;
   for (int64_t col = thread; col < v_size; col += kPagedThreads) {
     out[col] = static_cast<T>(sums[col] / total);
+  }
+}
+
+// A block for each head of each query. Each warp weighs the splits by itself, a lane for each.
+template <typename T>
+__global__ void __launch_bounds__(kPagedThreads)
+    merge_splits_kernel(const PagedAttention args, const Partials partials) {
+  __shared__ float factors[kMostSplits];
+  const int64_t row = blockIdx.x / args.heads;
+  const int64_t count = KeySplits(args, row).count;
+  if (count == 1) return;
+  const int lane = lane_in_warp();
+  const float* own = partials.of(blockIdx.x, min(int64_t{lane}, count - 1));
+  const float factor = __expf(own[Partials::kLargest] - max_lanes(own[Partials::kLargest]));
+  const float total = sum_lanes(lane < count ? factor * own[Partials::kTotal] : 0.0F);
+  if (warp_in_block() == 0) factors[lane] = factor;
+  __syncthreads();
+  T* out = row_of<T>(args.out, row) + blockIdx.x % args.heads * partials.v_size;
+  for (int64_t col = thread_in_block(); col < partials.v_size; col += kPagedThreads) {
+    float sum = 0;
+#pragma unroll 8
+    for (int64_t split = 0; split < count; ++split) {
+      sum = fmaf(factors[split], partials.of(blockIdx.x, split)[Partials::kSums + col], sum);
+    }
+    out[col] = static_cast<T>(sum / total);
   }
 }
 
@@ -85,9 +161,22 @@ __global__ void __launch_bounds__(kPagedThreads) paged_attention_kernel(const Pa
 
 void paged_attention(const LaunchContext& context, const PagedAttention& args) {
   if (args.q.rows == 0) return;
+  // The lengths are on the GPU, but none exceeds the block table.
+  const int64_t longest = args.block_table.cols * args.block_tokens;
+  const int64_t most_keys = args.window > 0 ? std::min(args.window, longest) : longest;
+  const auto heads = narrow<int32_t>(args.q.rows * args.heads);
+  Partials partials{nullptr, std::min(ceil_div(most_keys, kLeastSplitKeys), kMostSplits),
+                    args.out.cols / args.heads};
+  if (partials.splits > 1) {
+    partials.data =
+        static_cast<float*>(context.scratch(partials.floats(heads) * size_of(DType::fp32)));
+  }
   with_element_type(args.q.dtype, [&]<typename T>(T) {
-    launch(paged_attention_kernel<T>, narrow<int32_t>(args.q.rows * args.heads), kPagedThreads,
-           args.out.cols / args.heads * sizeof(float), context.stream, args);
+    launch(paged_attention_kernel<T>, dim3(heads, narrow<int32_t>(partials.splits)), kPagedThreads,
+           partials.v_size * sizeof(float), context.stream, args, partials);
+    if (partials.splits > 1) {
+      launch_blocks(context, merge_splits_kernel<T>, heads, kPagedThreads, args, partials);
+    }
   });
 }
 
