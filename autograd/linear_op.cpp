@@ -1,5 +1,6 @@
 #include <utility>
 
+#include "autograd/nf4_products.h"
 #include "autograd/ops.h"
 #include "autograd/projection_gradients.h"
 #include "core/error.h"
@@ -20,6 +21,15 @@ void add_product(Tape& tape, const View& a, const View& b, bool transpose_b, con
   product.write = Write::overwrite;
   tape.kernels().matmul(product);
   tape.kernels().copy_columns({.from = term, .to = y, .addend = y});
+}
+
+// With the weight as its `b`.
+void multiply_by(Tape& tape, const Weight& weight, Matmul product) {
+  if (weight.is_quantized()) return matmul_nf4(tape, product, weight.nf4());
+  product.b = weight.value();
+  require(product.a.dtype == product.b.dtype, "linear: {} inputs against a weight in {}",
+          name_of(product.a.dtype), name_of(product.b.dtype));
+  tape.kernels().matmul(product);
 }
 
 void add_weight_gradient(Tape& tape, const Weight& weight, const View& dy, const View& x) {
@@ -133,13 +143,11 @@ void through_downs(Tape& tape, const Adapters& adapters, const View& dnarrow, co
 
 Var linear(Tape& tape, const Var& x, const Weight& weight, const Weight& bias,
            const Adapters& adapters) {
-  const View w = weight.value();
-  require(x.value.cols == w.cols && x.value.dtype == w.dtype && (!bias || bias.cols() == w.rows),
-          "linear: {} features in {} against a {}x{} weight in {} and {} biases", x.value.cols,
-          name_of(x.value.dtype), w.rows, w.cols, name_of(w.dtype), bias.cols());
-  Tensor y = tape.per_token(w.dtype, x.value.rows, w.rows);
-  tape.kernels().matmul(
-      {.a = x.value, .b = w, .transpose_b = true, .out = y, .bias = bias.value()});
+  require(x.value.cols == weight.cols() && (!bias || bias.cols() == weight.rows()),
+          "linear: {} features in {} against a {}x{} weight and {} biases", x.value.cols,
+          name_of(x.value.dtype), weight.rows(), weight.cols(), bias.cols());
+  Tensor y = tape.per_token(x.value.dtype, x.value.rows, weight.rows());
+  multiply_by(tape, weight, {.a = x.value, .transpose_b = true, .out = y, .bias = bias.value()});
   const Tensor narrow = adapters.down ? add_adapters(tape, x.value, adapters, y) : Tensor();
 
   // Only a weight's gradient needs the input.
@@ -156,7 +164,7 @@ Var linear(Tape& tape, const Var& x, const Weight& weight, const Weight& bias,
       add_projection_gradients(t, weight, bias, dy, {});
     }
     Tensor dx = t.per_token(dy.dtype, dy.rows, weight.cols());
-    t.kernels().matmul({.a = dy, .b = weight.value(), .out = dx});
+    multiply_by(t, weight, {.a = dy, .out = dx});
     if (dnarrow) through_downs(t, adapters, dnarrow, dx);
     t.add_gradient(slot, std::move(dx));
   });

@@ -38,6 +38,7 @@ struct TapeContext {
   // Under sequence parallelism: this rank's share of the micro-batch's tokens, and of the capacity.
   int64_t slice_tokens = 0;
   int64_t slice_capacity = 0;
+  bool decodes = false;  // the pass has one new token of each sample
 };
 
 // What a forward pass keeps for its backward pass.

@@ -49,7 +49,13 @@ View Weight::within(const View& flat) const {
 View Weight::value() const {
   if (buffer_ == nullptr) return {};
   require(static_cast<bool>(buffer_->values_), "a weight was read while not gathered");
+  require(!is_quantized(), "a 4-bit weight was read as a wide one");
   return within(buffer_->values_);
+}
+
+Nf4Matrix Weight::nf4() const {
+  require(is_quantized(), "a weight was read as NF4, but is wide or not gathered");
+  return {buffer_->values_.as<Nf4Block>(), offset_, rows_, cols_, cols_};
 }
 
 GradientTarget Weight::gradient(int term) const {

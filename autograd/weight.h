@@ -65,6 +65,9 @@ class Weight {
   bool frozen() const { return buffer_ == nullptr || buffer_->frozen_; }
 
   View value() const;
+  // Of a gathered weight: whether it is held in 4 bits, and so has nf4() in place of value().
+  bool is_quantized() const { return buffer_ != nullptr && buffer_->values_.dtype == DType::byte; }
+  Nf4Matrix nf4() const;
   // The caller must write to it as told.
   GradientTarget gradient(int term = 0) const;
   // No view if the weight is frozen.

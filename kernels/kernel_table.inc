@@ -19,6 +19,12 @@ LIBRARY_KERNEL(matmul_gelu_backward, (const Matmul& product, GeluForm form, cons
 LIBRARY_KERNEL(matmul_bias_gradient, (const Matmul& product, const View& dbias, Write write),
                (product, dbias, write), matmul_cost(product),
                reads(product.a).sums_into(dbias, write))
+KERNEL(nf4_matmul, (const Nf4Matmul& args), (args),
+       reads(args.x, args.weights)
+           .writes(args.out)
+           .multiplies(2 * static_cast<double>(args.x.size() * args.out.cols), args.x.dtype))
+KERNEL(expand_nf4, (const Nf4Matrix& from, const View& to), (from, to),
+       KernelCost{from.bytes()}.writes(to))
 
 KERNEL(embedding_forward, (const View& table, const View& ids, const View& out, int64_t first_id),
        (table, ids, out, first_id), reads(out).writes(out))

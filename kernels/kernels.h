@@ -8,6 +8,7 @@
 #include "kernels/expert_arguments.h"
 #include "kernels/fp8_arguments.h"
 #include "kernels/loss_arguments.h"
+#include "kernels/nf4.h"
 
 namespace lockstep {
 
@@ -196,6 +197,10 @@ class Kernels {
   virtual ~Kernels() = default;
 
   virtual void matmul(const Matmul& args) = 0;
+  // For few rows. The weights may be rounded to x's type first.
+  virtual void nf4_matmul(const Nf4Matmul& args) = 0;
+  // `to` may be strided.
+  virtual void expand_nf4(const Nf4Matrix& from, const View& to) = 0;
 
   // The table has the rows of the ids from first_id on. Tokens with other ids get zeros in the
   // forward pass, and are passed over in the backward pass.

@@ -143,6 +143,8 @@ struct ModelOptions {
   ModelShape shape;
   double dropout = 0;  // on the embeddings and on each residual branch
   LoraOptions lora;
+  bool quantize = false;  // the blocks' frozen matrices are held in NF4
+  bool frozen = false;    // the model is only run, as a teacher is, so all its weights are frozen
   std::vector<std::string> notices;  // what a run does otherwise than init_from's config.json says
 };
 

@@ -85,6 +85,8 @@ struct FlatParameter {
   // State that is saved but gets no gradient, such as a router's bias. It is fp32 in any precision,
   // and stays whole on the device.
   bool buffer = false;
+  // Frozen, and held as the blocks of kernels/nf4.h. Each parameter is a whole number of them.
+  bool quantized = false;
 
   int64_t size() const {
     return parameters.empty() ? 0 : parameters.back().offset + parameters.back().size();

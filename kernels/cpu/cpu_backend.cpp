@@ -15,6 +15,7 @@
 #include "kernels/cpu/fp8.h"
 #include "kernels/cpu/library_matmul.h"
 #include "kernels/cpu/lookups.h"
+#include "kernels/cpu/nf4_matmul.h"
 #include "kernels/cpu/packed_matmul.h"
 #include "kernels/cpu/peak_rate.h"
 #include "kernels/cpu/routing.h"
@@ -66,6 +67,14 @@ class CpuKernels final : public Kernels {
     } else {
       packed_matmul(simd_, workers_, dealer_, args);
     }
+  }
+
+  void nf4_matmul(const Nf4Matmul& args) override {
+    cpu::nf4_matmul(simd_, workers_, nf4_inputs_, args);
+  }
+
+  void expand_nf4(const Nf4Matrix& from, const View& to) override {
+    split_rows(to, [&](Range rows) { simd_.nf4.expand(from, to, rows); });
   }
 
   void embedding_forward(const View& table, const View& ids, const View& out,
@@ -371,6 +380,7 @@ class CpuKernels final : public Kernels {
   TiledAttention attention_{simd_, workers_};
   LibraryMatmul library_{simd_, workers_};
   Scratch weight_shares_;
+  Scratch nf4_inputs_;
 };
 
 }  // namespace

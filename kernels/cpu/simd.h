@@ -5,6 +5,7 @@
 #include "kernels/cpu/simd/flat_kernels.h"
 #include "kernels/cpu/simd/layer_kernels.h"
 #include "kernels/cpu/simd/loss_kernels.h"
+#include "kernels/cpu/simd/nf4_kernels.h"
 #include "kernels/cpu/simd/permutation_kernels.h"
 #include "kernels/cpu/simd/softmax_kernels.h"
 #include "kernels/cpu/simd/tile_kernels.h"
@@ -19,6 +20,7 @@ struct Simd {
   const ActivationKernels& activation = activation_kernels(set);
   const LossKernels& loss = loss_kernels(set);
   const DecodeKernels& decode = decode_kernels(set);
+  const Nf4Kernels& nf4 = nf4_kernels(set);
   const PermutationKernels& permutation = permutation_kernels(set);
   const SoftmaxKernels& softmax = softmax_kernels(set);
   const TileKernels& tile = tile_kernels(set);

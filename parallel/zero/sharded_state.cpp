@@ -60,7 +60,11 @@ void ShardedState::allocate(ShardedParameter& flat) const {
   // The replicas cut a row again, to sum it.
   flat.shard_size =
       round_up(ceil_div(flat.layout.size(), ranks), kNormBlock * flat.replicas->size());
-  flat.weights = allocator.zeros(precision_, rows(3), flat.shard_size, place(3));
+  // Four blocks end on a multiple of 16 bytes, which collectives like.
+  if (flat.layout.quantized)
+    flat.shard_size = nf4_bytes(round_up(flat.shard_size, 4 * kNf4BlockSize));
+  flat.weights = allocator.zeros(flat.layout.quantized ? DType::byte : precision_, rows(3),
+                                 flat.shard_size, place(3));
   if (flat.layout.frozen) return;
   flat.gradients = allocator.zeros(DType::fp32, rows(2), flat.shard_size, place(2));
   flat.masters_are_weights = precision_ == DType::fp32 && master_place == place(3);
@@ -130,19 +134,30 @@ void ShardedState::fill_frozen(const ReadElements& read) {
 void ShardedState::read_own_row(const ShardedParameter& flat, const ReadElements& read) const {
   constexpr int64_t kBufferElements = int64_t{1} << 20;
   const Tensor row = flat.own_row(flat.weights);
-  const int64_t row_first = flat.own_index() * flat.shard_size;
+  const bool quantized = flat.layout.quantized;
+  const int64_t row_size =
+      quantized ? row.size() / nf4_bytes(kNf4BlockSize) * kNf4BlockSize : row.size();
+  const int64_t row_first = flat.own_index() * row_size;
   std::vector<float> values;
   std::vector<std::byte> stored;
+  std::vector<Nf4Block> blocks;
   for (const Parameter& parameter : flat.layout.parameters) {
-    const int64_t end = std::min(row_first + row.size(), parameter.offset + parameter.size());
+    const int64_t end = std::min(row_first + row_size, parameter.offset + parameter.size());
     for (int64_t first = std::max(row_first, parameter.offset); first < end;
          first += kBufferElements) {
       const int64_t count = std::min(kBufferElements, end - first);
       values.resize(count);
       read(parameter, first - parameter.offset, values);
-      stored.resize(count * size_of(row.dtype));
-      encode(values, row.dtype, stored.data());
-      upload_now(backend_.device(), stored.data(), row.flat_range(first - row_first, count));
+      if (quantized) {
+        blocks.resize(count / kNf4BlockSize);
+        quantize(values, blocks);
+        upload_now(backend_.device(), blocks.data(),
+                   row.flat_range(nf4_bytes(first - row_first), nf4_bytes(count)));
+      } else {
+        stored.resize(count * size_of(row.dtype));
+        encode(values, row.dtype, stored.data());
+        upload_now(backend_.device(), stored.data(), row.flat_range(first - row_first, count));
+      }
       mesh_.progress();
     }
   }

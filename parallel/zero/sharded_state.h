@@ -30,7 +30,7 @@ struct ShardedParameter {
   DataAxes axes;
   Communicator* shards = nullptr;  // along axes.shard: the ranks that share one sharded copy
   Communicator* replicas = nullptr;
-  int64_t shard_size = 0;
+  int64_t shard_size = 0;   // in bytes if it is quantized
   int64_t buffer_size = 0;  // at least that: see ShardedState::passing_rows
   Tensor weights;           // in the training precision; sharded at stage 3
   Tensor gradients;         // fp32 sums; sharded from stage 2
