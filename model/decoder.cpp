@@ -1,14 +1,18 @@
 #include "model/decoder.h"
 
+#include <utility>
+
 #include "core/error.h"
 #include "model/family.h"
 #include "model/layers/model.h"
 
 namespace lockstep {
 
-Decoder::Decoder(const ModelOptions& options, TensorGroup tensor)
-    : model_(std::make_unique<nn::Model>(options, TensorPart{tensor.rank(), tensor.size()})),
-      tensor_(tensor) {}
+Decoder::Decoder(const ModelOptions& options, TensorGroup tensor, ExpertPart part,
+                 std::unique_ptr<ExpertGroup> experts)
+    : model_(std::make_unique<nn::Model>(options, TensorPart{tensor.rank(), tensor.size()}, part)),
+      tensor_(tensor),
+      experts_(std::move(experts)) {}
 
 Decoder::~Decoder() = default;
 
@@ -22,6 +26,8 @@ const std::vector<Unit>& Decoder::units() const { return model_->units(); }
 
 std::optional<int64_t> Decoder::layer_of(size_t unit) const { return model_->layer_of(unit); }
 
+std::vector<RouterSite> Decoder::routers() const { return model_->routers(); }
+
 void Decoder::bind(std::span<WeightBuffer* const> buffers, int64_t longest, Backend& backend) {
   const ModelShape& shape = model_->options().shape;
   if (family_of(shape).learned_positions && longest > shape.max_position_embeddings) {
@@ -31,9 +37,14 @@ void Decoder::bind(std::span<WeightBuffer* const> buffers, int64_t longest, Back
   model_->bind(buffers, longest, backend);
 }
 
-Function Decoder::function(size_t unit, const DecoderInputs& inputs) const {
-  return [this, unit, &inputs](Tape& tape, const Var& x) {
-    return model_->module(unit).forward({tape, inputs, tensor_}, x);
+Function Decoder::function(size_t unit, const DecoderInputs* inputs, bool without_adapters) const {
+  return [this, unit, inputs, without_adapters](Tape& tape, const Var& x) {
+    const nn::Module& module = model_->module(unit);
+    if (inputs != nullptr) {
+      return module.forward({tape, *inputs, tensor_, *experts_, without_adapters}, x);
+    }
+    module.serve_experts({tape, {}, tensor_, *experts_, without_adapters});
+    return x;
   };
 }
 

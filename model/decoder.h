@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include "autograd/expert_group.h"
 #include "model/decoder_inputs.h"
 #include "model/options.h"
 #include "parallel/parameter.h"
@@ -23,7 +24,8 @@ class Model;
 class Decoder {
  public:
   // Declares this rank's parameters, and allocates nothing.
-  Decoder(const ModelOptions& options, TensorGroup tensor);
+  Decoder(const ModelOptions& options, TensorGroup tensor, ExpertPart part,
+          std::unique_ptr<ExpertGroup> experts);
   ~Decoder();
   Decoder(const Decoder&) = delete;
   Decoder& operator=(const Decoder&) = delete;
@@ -33,16 +35,20 @@ class Decoder {
   const std::vector<Unit>& units() const;
   // Which block a unit is, from 0. None for the embedding and the head.
   std::optional<int64_t> layer_of(size_t unit) const;
+  // Of the whole model, in order.
+  std::vector<RouterSite> routers() const;
 
   // Gives it a buffer for each flat parameter. No position reaches `longest`.
   void bind(std::span<WeightBuffer* const> buffers, int64_t longest, Backend& backend);
 
-  // `inputs` must outlive the backward pass.
-  Function function(size_t unit, const DecoderInputs& inputs) const;
+  // `inputs` must outlive the backward pass. A rank with no micro-batch passes none, and only
+  // serves its experts. Without adapters, it is the model that LoRA started from.
+  Function function(size_t unit, const DecoderInputs* inputs, bool without_adapters = false) const;
 
  private:
   std::unique_ptr<nn::Model> model_;
   TensorGroup tensor_;
+  std::unique_ptr<ExpertGroup> experts_;
 };
 
 }  // namespace lockstep

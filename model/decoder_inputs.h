@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "autograd/ops.h"
+#include "autograd/router_hook.h"
 
 namespace lockstep {
 
@@ -35,6 +36,12 @@ class AttentionHook {
                                            const Weight& kv_b, float scale) = 0;
 };
 
+// A sparse layer.
+struct RouterSite {
+  int64_t layer = 0;
+  std::optional<size_t> bias_flat;  // the flat parameter that is its balancing bias
+};
+
 // Ends the graph. `normed` has every token, and `head` this rank's share of the vocabulary.
 using HeadFunction =
     std::function<Var(Tape&, const Var& normed, const Weight& head, const VocabularySplit& split)>;
@@ -48,7 +55,8 @@ struct DecoderInputs {
   Dropout dropout;  // the step's key, from which each site derives its own; 0 unless training
   HeadFunction head;
   AttentionHook* hook = nullptr;
-  bool without_adapters = false;  // for a forward pass of the model that LoRA started from
+  RouterHook* router_hook = nullptr;
+  int64_t padding = 0;  // the filler tokens at the end, which go to no expert
 
   // The documents' lengths, on the host, on which dynamic RoPE scaling depends. Without them each
   // token counts as the last of its document, as it is while generating.

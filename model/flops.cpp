@@ -20,6 +20,11 @@ double matrix_flops(bool trained, int64_t elements) {
   return (trained ? kTrainedFlops : kFrozenFlops) * static_cast<double>(elements);
 }
 
+double share_of_tokens(const Projection& projection, const ModelShape& shape) {
+  if (projection.reach != Reach::routed) return 1;
+  return static_cast<double>(shape.num_experts_per_tok) / static_cast<double>(shape.num_experts);
+}
+
 // By layer: a token's products with the weights. Each step asks, and a model of many experts is
 // slow to declare, so the answers are kept.
 const std::vector<double>& block_flops_a_token(const ModelOptions& model) {
@@ -36,8 +41,9 @@ const std::vector<double>& block_flops_a_token(const ModelOptions& model) {
   for (const Projection& one : block_projections(model)) {
     const int64_t factors = (one.down_module.empty() ? 0 : one.outputs) +
                             (one.down_module == one.module ? one.inputs : 0);
-    flops[one.layer] += matrix_flops(one.trained, one.outputs * one.inputs) +
-                        matrix_flops(true, model.lora.rank * factors);
+    flops[one.layer] +=
+        share_of_tokens(one, model.shape) * (matrix_flops(one.trained, one.outputs * one.inputs) +
+                                             matrix_flops(true, model.lora.rank * factors));
   }
   known.push_back({model.shape, model.lora, std::move(flops)});
   return known.back().flops;

@@ -7,7 +7,7 @@
 #include "model/options.h"
 
 // The matmul FLOPs that a model's definition needs. Recompute, padding and masked parts of
-// attention tiles do not count.
+// attention tiles do not count, nor do the experts that a token passes by.
 namespace lockstep {
 
 // The (query, key) pairs that the causal document mask allows.

@@ -12,8 +12,9 @@
 namespace lockstep {
 
 // The flat parameters of the embedding, each block, then the final norm with the head if it is
-// untied. With LoRA they are frozen, and are followed by one for each of them that has something
-// trained: adapters, copies of the modules to save, or tokens' rows. Allocates nothing.
+// untied. Those of routed experts and of buffers follow. With LoRA they are frozen, and are
+// followed by one for each of them that has something trained: adapters, copies of the modules to
+// save, or tokens' rows. Allocates nothing.
 std::vector<FlatParameter> parameter_groups(const ModelOptions& options, TensorPart part = {});
 std::vector<FlatParameter> parameter_groups(const ModelShape& shape, TensorPart part = {});
 
@@ -22,6 +23,8 @@ std::vector<Projection> block_projections(const ModelOptions& options);
 
 // Without adapters.
 int64_t parameter_count(const ModelShape& shape);
+// Those that one token uses: all but the experts that it passes by.
+int64_t active_parameter_count(const ModelShape& shape);
 int64_t trained_parameter_count(const ModelOptions& options);
 
 }  // namespace lockstep

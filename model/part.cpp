@@ -21,9 +21,12 @@ std::optional<std::string> tensor_split_fault(const ModelShape& shape, int64_t r
   const std::pair<const char*, int64_t> extents[] = {
       {"vocab_size", shape.vocab_size},
       {"intermediate_size", shape.intermediate_size},
+      {"moe_intermediate_size", shape.expert_size()},
+      {"shared_expert_intermediate_size", shape.shared_expert_intermediate_size.value_or(ranks)},
       {"max_position_embeddings", learned ? shape.max_position_embeddings : ranks}};
   for (const auto& [key, extent] : extents) {
-    if (extent < ranks) return fmt::format("{} is more than model.{} ({})", ranks, key, extent);
+    if (extent > 0 && extent < ranks)
+      return fmt::format("{} is more than model.{} ({})", ranks, key, extent);
   }
   return std::nullopt;
 }

@@ -14,6 +14,9 @@ namespace lockstep {
 constexpr std::string_view kLoraDown = ".lora_A.weight";  // [rank, inputs]
 constexpr std::string_view kLoraUp = ".lora_B.weight";    // [outputs, rank]
 
+// Which tokens a projection gets. A router gets all, and takes no adapter.
+enum class Reach : uint8_t { all, routed, router };
+
 // What a module says of one of a block's matrices, for LoRA and for counting FLOPs.
 struct Projection {
   std::string module;  // "model.layers.0.self_attn.q_proj"
@@ -21,18 +24,20 @@ struct Projection {
   int64_t outputs = 0;
   int64_t inputs = 0;
   // Its name within the block in the family's files, which lora.targets goes by: "attn.c_attn" for
-  // GPT-2's q, k and v.
+  // GPT-2's q, k and v. All routed experts have the same one, their last name.
   std::string target;
+  Reach reach = Reach::all;
   bool trained = true;
   // The module that holds its adapter's A, if it has an adapter. Projections that a file keeps as
   // one matrix share the first's.
   std::string down_module;
 
-  // As in PEFT, a name chooses every module that ends with it, and "all-linear", like no name at
-  // all, chooses all.
+  // As in PEFT, a name chooses every module that ends with it. "all-linear", like no name at all,
+  // chooses all but the routed experts.
   bool is_chosen(const std::vector<std::string>& names) const {
-    return names.empty() || std::ranges::any_of(names, [&](const std::string& name) {
-             return name == "all-linear" || names_module(name, target);
+    if (names.empty()) return reach == Reach::all;
+    return reach != Reach::router && std::ranges::any_of(names, [&](const std::string& name) {
+             return name == "all-linear" ? reach == Reach::all : names_module(name, target);
            });
   }
 };

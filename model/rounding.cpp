@@ -35,10 +35,9 @@ bool keeps_matrix(const Parameter& matrix, WeightSource& weights, WeightSource& 
 
 bool rounding_keeps_update(const ModelShape& shape, WeightSource& weights, WeightSource& start,
                            DType dtype) {
-  const std::vector<FlatParameter> groups = parameter_groups(shape);
-  for (int64_t layer = 0; layer < shape.num_hidden_layers; ++layer) {
-    for (const Parameter& parameter : groups[layer + 1].parameters) {
-      if (parameter.shape.size() == 2 && !keeps_matrix(parameter, weights, start, dtype)) {
+  for (const FlatParameter& flat : parameter_groups(shape)) {
+    for (const Parameter& parameter : flat.parameters) {
+      if (!parameter.matrix.empty() && !keeps_matrix(parameter, weights, start, dtype)) {
         return false;
       }
     }

@@ -7,6 +7,7 @@
 
 #include "core/integers.h"
 #include "inference/generation/cached_attention.h"
+#include "parallel/expert/expert_parallel.h"
 
 namespace lockstep {
 namespace {
@@ -87,7 +88,8 @@ CachedDecoder::CachedDecoder(const ModelShape& shape, WeightSource& weights, DTy
     : model_{.shape = shape},
       positions_(positions),
       backend_(backend),
-      decoder_(model_, TensorGroup(mesh.tensor())),
+      decoder_(model_, TensorGroup(mesh.tensor()), {},
+               make_expert_group(mesh.along(Axis::expert), false)),
       state_(decoder_.flats(true), precision, {.zero_stage = 0}, backend, mesh),
       cache_(shape, precision, backend) {
   require(mesh.layout().ranks() == 1, "generation runs on one rank");
@@ -144,7 +146,7 @@ View CachedDecoder::run(std::span<const Continuation> batch, bool decodes) {
   const TapeContext context{backend_, room_for(std::ssize(pass.ids))};
   Tensor x;
   for (size_t unit = 0; unit < decoder_.units().size(); ++unit) {
-    x = Tape(context, Keep::nothing).forward(decoder_.function(unit, inputs), std::move(x));
+    x = Tape(context, Keep::nothing).forward(decoder_.function(unit, &inputs), std::move(x));
   }
   logits_ = new_logits(Place::host);
   download_now(backend_.device(), logits, logits_.data);

@@ -87,6 +87,12 @@ void resolve_lora(ModelOptions& model, const UserSettings& settings) {
     settings.refuse_key("lora.targets", problem.what());
   }
   if (!lora.modules_to_save.empty()) check_saved_modules(model, settings);
+  const auto adapts_expert = [](const Projection& one) {
+    return one.reach == Reach::routed && !one.down_module.empty();
+  };
+  if (lora.dropout != 0 && std::ranges::any_of(block_projections(model), adapts_expert)) {
+    settings.refuse_key("lora.dropout", "must be 0 when lora.targets names the routed experts");
+  }
   const std::vector<int64_t>& ids = lora.trainable_token_indices;
   if (!ids.empty() && ids.back() >= model.shape.vocab_size) {
     settings.refuse_key(

@@ -9,7 +9,9 @@ namespace {
 nn::BlockLayers deepseek_v3_block(const nn::Scope& block) {
   nn::BlockLayers layers = nn::pre_norms(block);
   layers.attention = std::make_unique<nn::LatentAttention>(block / "self_attn");
-  layers.mlp = std::make_unique<nn::FeedForward>(block / "mlp");
+  layers.mlp = nn::sparse_or_dense(
+      block / "mlp",
+      {.score = RouterScore::sigmoid, .balancing_bias = true, .shared_expert = "shared_experts"});
   return layers;
 }
 

@@ -1,13 +1,27 @@
 #include "model/family.h"
 #include "model/hub/config_file.h"
+#include "model/layers/transformer.h"
 
 namespace lockstep {
+namespace {
+
+nn::BlockLayers qwen2_moe_block(const nn::Scope& block) {
+  const bool bias = block.shape().attention_bias;
+  nn::BlockLayers layers = nn::pre_norms(block);
+  layers.attention =
+      std::make_unique<nn::Attention>(block / "self_attn", nn::AttentionOptions{.bias = bias});
+  layers.mlp = nn::sparse_or_dense(block / "mlp",
+                                   {.shared_expert = "shared_expert", .gated_shared_expert = true});
+  return layers;
+}
+
+}  // namespace
 
 Family qwen2_moe_family() {
   return {
       .name = "qwen2_moe",
       .architecture = "Qwen2MoeForCausalLM",
-      .attention_bias_on_output = false,
+      .build = [](nn::Model& model) { nn::add_transformer(model, qwen2_moe_block); },
       .is_sliding =
           [](const ModelShape& shape, int64_t layer) {
             return layer % 2 == 0 &&

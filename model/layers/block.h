@@ -26,6 +26,7 @@ class Block final : public Module {
   Block(BlockLayers layers, int64_t layer) : layers_(std::move(layers)), layer_(layer) {}
 
   Var forward(const Pass& pass, Var x) const override;
+  void serve_experts(const Pass& pass) const override { layers_.mlp->serve_experts(pass); }
   void list_shapes(StepShapes& shapes) const override;
 
  private:

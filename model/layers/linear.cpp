@@ -7,31 +7,42 @@
 namespace lockstep::nn {
 namespace {
 
-// `before` is the layer's projections so far.
-Projection describe(const Scope& scope, int64_t outputs, int64_t inputs,
-                    const std::vector<Projection>& before) {
-  const Model& model = scope.model();
-  const LoraOptions& lora = model.options().lora;
-  const std::string weight = scope.name() + ".weight";
-  const size_t block = model.file_names().of(model.units().back().name + '.').size();
-  Projection one{.module = scope.name(),
-                 .layer = scope.layer(),
-                 .outputs = outputs,
-                 .inputs = inputs,
-                 .target = model.file_names().module_of(weight).substr(block),
-                 .trained = model.trains_whole(weight)};
-  if (one.trained || !one.is_chosen(lora.targets)) return one;
-  const bool fused = !before.empty() && before.back().target == one.target;
-  one.down_module = fused ? before.back().down_module : one.module;
-  return one;
-}
-
 TensorSlice with_count(TensorSlice slice, int64_t extent) {
   if (slice.count == 0) slice.count = extent;
   return slice;
 }
 
 }  // namespace
+
+Projection describe_projection(const Scope& scope, int64_t outputs, int64_t inputs, Reach reach) {
+  const Model& model = scope.model();
+  const std::string weight = scope.name() + ".weight";
+  const std::string in_file = model.file_names().module_of(weight);
+  const size_t block = model.file_names().of(model.units().back().name + '.').size();
+  Projection one{.module = scope.name(),
+                 .layer = scope.layer(),
+                 .outputs = outputs,
+                 .inputs = inputs,
+                 .target = reach == Reach::routed ? last_name(in_file) : in_file.substr(block),
+                 .reach = reach,
+                 .trained = model.trains_whole(weight)};
+  if (!one.trained && one.is_chosen(model.options().lora.targets)) one.down_module = one.module;
+  return one;
+}
+
+Parameter lora_down(const Projection& projection, int64_t rank, const TensorSlice& columns) {
+  return {.name = projection.module + std::string(kLoraDown),
+          .shape = {rank, projection.inputs},
+          .initial = Initial::fan_in,
+          .slice = columns};
+}
+
+Parameter lora_up(const Projection& projection, int64_t rank, const TensorSlice& rows) {
+  return {.name = projection.module + std::string(kLoraUp),
+          .shape = {projection.outputs, rank},
+          .initial = Initial::zeros,
+          .slice = rows};
+}
 
 Linear::Linear(const Scope& parent, const std::vector<Output>& outputs, int64_t inputs,
                const LinearOptions& options)
@@ -55,7 +66,11 @@ Linear::Linear(const Scope& parent, const std::vector<Output>& outputs, int64_t 
                             .shape = {size},
                             .initial = Initial::zeros,
                             .slice = rows});
-    projections.push_back(describe(scope, size, inputs, projections));
+    Projection one = describe_projection(scope, size, inputs, Reach::all);
+    if (!projections.empty() && projections.back().target == one.target) {
+      one.down_module = projections.back().down_module;
+    }
+    projections.push_back(std::move(one));
     model.add_projection(projections.back());
   }
   weight_ = model.declare(std::move(weights));
@@ -79,17 +94,12 @@ void Linear::declare_adapters(const Scope& parent, const std::vector<Projection>
     const Projection& one = projections[i];
     if (one.down_module.empty()) continue;
     if (one.down_module == one.module) {
-      downs.parts.push_back({.name = one.module + std::string(kLoraDown),
-                             .shape = {rank, one.inputs},
-                             .initial = Initial::fan_in,
-                             .slice = slice_on(Split::row_parallel, one.inputs, part)});
+      downs.parts.push_back(lora_down(one, rank, slice_on(Split::row_parallel, one.inputs, part)));
       ups.push_back({Kind::lora_up});
       ups_.push_back({{}, first_output, named_key(0, downs.parts.back().name)});
     }
-    ups.back().parts.push_back({.name = one.module + std::string(kLoraUp),
-                                .shape = {one.outputs, rank},
-                                .initial = Initial::zeros,
-                                .slice = slice_on(Split::column_parallel, one.outputs, part)});
+    ups.back().parts.push_back(
+        lora_up(one, rank, slice_on(Split::column_parallel, one.outputs, part)));
   }
   if (ups.empty()) return;
   down_ = model.declare_adapter(std::move(downs));

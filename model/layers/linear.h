@@ -17,6 +17,12 @@ struct LinearOptions {
   int64_t granule = 1;  // what a split keeps together: a head's features
 };
 
+// Of the module that has this scope, with an adapter of its own if lora.targets chooses it.
+Projection describe_projection(const Scope& scope, int64_t outputs, int64_t inputs, Reach reach);
+// The factors of its adapter, given what this rank has of the projection's columns or rows.
+Parameter lora_down(const Projection& projection, int64_t rank, const TensorSlice& columns);
+Parameter lora_up(const Projection& projection, int64_t rank, const TensorSlice& rows);
+
 // One or more projections of the same input, computed as one matrix. Those that lora.targets names
 // get adapters.
 class Linear {

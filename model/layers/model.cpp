@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "core/error.h"
+#include "core/integers.h"
 #include "model/family.h"
 
 namespace lockstep::nn {
@@ -16,9 +17,10 @@ Scope Scope::operator/(std::string_view child) const {
 
 const ModelShape& Scope::shape() const { return model_->options().shape; }
 
-Model::Model(const ModelOptions& options, TensorPart tensor)
+Model::Model(const ModelOptions& options, TensorPart tensor, ExpertPart experts)
     : options_(options),
       tensor_(tensor),
+      experts_(experts),
       file_names_(options.shape),
       saved_(options.shape, options.lora.modules_to_save) {
   family_of(options.shape).build(*this);
@@ -81,12 +83,18 @@ const RotaryEmbedding& Model::rotary_embedding(const RopeSettings& settings) {
 }
 
 void Model::lay_out() {
-  std::map<std::tuple<bool, size_t>, std::vector<Entry*>> by_flat;
-  for (Entry& entry : entries_) by_flat[{entry.of_lora, entry.readers.front()}].push_back(&entry);
+  std::map<std::tuple<bool, Storage, size_t>, std::vector<Entry*>> by_flat;
+  for (Entry& entry : entries_) {
+    by_flat[{entry.of_lora, entry.declaration.storage, entry.readers.front()}].push_back(&entry);
+  }
   for (auto& [key, entries] : by_flat) {
-    const auto [of_lora, owner] = key;
-    FlatParameter flat{.name = units_[owner].name + (of_lora ? ".lora" : ""),
-                       .frozen = options_.lora && !of_lora};
+    const auto [of_lora, storage, owner] = key;
+    FlatParameter flat{.name = units_[owner].name,
+                       .frozen = options_.lora && !of_lora,
+                       .expert = storage == Storage::experts,
+                       .buffer = storage == Storage::buffer};
+    if (storage != Storage::dense) flat.name += flat.expert ? ".experts" : ".buffers";
+    if (of_lora) flat.name += ".lora";
     std::ranges::stable_sort(entries, {}, [](const Entry* one) { return one->declaration.kind; });
     for (Entry* entry : entries) {
       entry->flat = flats_.size();
@@ -104,15 +112,29 @@ void Model::lay_out() {
 }
 
 void Model::append(Entry& entry, FlatParameter& flat) const {
-  entry.offset = flat.size();
-  for (Parameter& part : std::exchange(entry.declaration.parts, {})) {
-    part.offset = flat.size();
-    flat.parameters.push_back(std::move(part));
+  std::vector<Parameter> parts = std::exchange(entry.declaration.parts, {});
+  const int64_t experts = entry.declaration.experts;
+  for (int64_t i = 0; i < std::ssize(parts); ++i) {
+    const bool begins_expert = experts > 0 && i % (std::ssize(parts) / experts) == 0;
+    parts[i].offset = round_up(flat.size(), begins_expert ? kExpertAlignment : 1);
+    if (i == 0) entry.offset = parts[i].offset;
+    flat.parameters.push_back(std::move(parts[i]));
   }
   const int64_t size = flat.size() - entry.offset;
   const std::vector<int64_t> held = flat.parameters.back().held_shape();
-  entry.cols = held.size() == 1 ? size : held.back();
+  entry.cols = held.size() == 1 || experts > 0 ? size : held.back();
   entry.rows = size / entry.cols;
+}
+
+std::vector<RouterSite> Model::routers() const {
+  std::vector<RouterSite> sites;
+  for (const auto& [layer, bias] : routers_) {
+    sites.push_back({layer});
+    for (const Entry& entry : entries_) {
+      if (&entry.weight == bias.weight) sites.back().bias_flat = entry.flat;
+    }
+  }
+  return sites;
 }
 
 void Model::bind(std::span<WeightBuffer* const> buffers, int64_t longest, Backend& backend) {

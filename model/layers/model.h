@@ -8,6 +8,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "model/layers/module.h"
@@ -23,6 +24,13 @@ class Model;
 // A flat parameter holds its parameters in this order. Vectors follow matrices, so that those stay
 // aligned.
 enum class Kind : uint8_t { lora_down, lora_up, matrix, norm_weight, bias, norm_bias, saved_rows };
+
+// A unit has a flat parameter for each of these that it uses, as FlatParameter describes them.
+enum class Storage : uint8_t { dense, experts, buffer };
+
+// Each expert's matrices begin at a multiple of this, so that the blocks in which the gradient's
+// norm is summed do not depend on which experts a rank has.
+constexpr int64_t kExpertAlignment = kNormBlock;
 
 // Where in the model a module is being made: its unit, and its name.
 class Scope {
@@ -47,6 +55,9 @@ class Scope {
 struct Declaration {
   Kind kind = Kind::matrix;
   std::vector<Parameter> parts;
+  Storage storage = Storage::dense;
+  // With Storage::experts: how many have an equal run of the parts. The handle is then one row.
+  int64_t experts = 0;
 };
 
 // A chain of units, and all that their modules declare. Sharding, initialisation, files, LoRA and
@@ -56,12 +67,13 @@ class Model {
   using Make = std::function<std::unique_ptr<Module>(const Scope& root)>;
 
   // Builds this rank's part of the family's model.
-  Model(const ModelOptions& options, TensorPart tensor);
+  Model(const ModelOptions& options, TensorPart tensor, ExpertPart experts = {});
   Model(const Model&) = delete;
   Model& operator=(const Model&) = delete;
 
   const ModelOptions& options() const { return options_; }
   TensorPart tensor_part() const { return tensor_; }
+  ExpertPart expert_part() const { return experts_; }
   const FileNames& file_names() const { return file_names_; }
 
   // For families. A block has a layer number, and its scope has the unit's name.
@@ -76,15 +88,17 @@ class Model {
   // Lets this unit read an earlier one's parameter too.
   void share(const Handle& handle);
   void add_projection(Projection projection) { projections_.push_back(std::move(projection)); }
+  void add_router(const Handle& bias) { routers_.emplace_back(layers_.back().value(), bias); }
   // Layers with equal settings share one table.
   const RotaryEmbedding& rotary_embedding(const RopeSettings& settings);
 
-  // Flat parameter i is unit i's. Those of adapters follow.
+  // Flat parameter i is unit i's. Those of experts, buffers and adapters follow.
   const std::vector<FlatParameter>& flats() const { return flats_; }
   const std::vector<Unit>& units() const { return units_; }
   const Module& module(size_t unit) const { return *modules_[unit]; }
   std::optional<int64_t> layer_of(size_t unit) const { return layers_[unit]; }
   const std::vector<Projection>& projections() const { return projections_; }
+  std::vector<RouterSite> routers() const;
 
   // Points the handles at one buffer for each flat parameter. No position reaches `longest`.
   void bind(std::span<WeightBuffer* const> buffers, int64_t longest, Backend& backend);
@@ -107,6 +121,7 @@ class Model {
 
   ModelOptions options_;
   TensorPart tensor_;
+  ExpertPart experts_;
   FileNames file_names_;
   SavedModules saved_;
   std::deque<Entry> entries_;  // handles point into these
@@ -116,6 +131,7 @@ class Model {
   std::vector<std::unique_ptr<Module>> modules_;
   std::vector<FlatParameter> flats_;
   std::vector<Projection> projections_;
+  std::vector<std::pair<int64_t, Handle>> routers_;  // each one's layer and bias
 };
 
 }  // namespace lockstep::nn

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "autograd/expert_group.h"
 #include "kernels/tunable_kernels.h"
 #include "model/decoder_inputs.h"
 #include "parallel/tensor/tensor_group.h"
@@ -21,9 +22,11 @@ struct Pass {
   Tape& tape;
   const DecoderInputs& inputs;
   const TensorGroup& tensor;
+  ExpertGroup& experts;
+  bool without_adapters = false;
 
   Weight operator[](const Handle& handle) const {
-    const Weight* weight = inputs.without_adapters ? handle.without_adapters : handle.weight;
+    const Weight* weight = without_adapters ? handle.without_adapters : handle.weight;
     return weight == nullptr ? Weight() : *weight;
   }
   // That of one place in the model, for this rank's tokens of the residual stream.
@@ -36,6 +39,8 @@ class Module {
 
   // `x` comes by value, so that a module can free it as soon as it has served.
   virtual Var forward(const Pass& pass, Var x) const = 0;
+  // In place of forward() on a rank with no micro-batch, whose experts still get others' tokens.
+  virtual void serve_experts(const Pass& /*pass*/) const {}
   // Adds the shapes of its matmuls and its attention, which a GPU tunes its kernels for.
   virtual void list_shapes(StepShapes& /*shapes*/) const {}
 };

@@ -118,4 +118,9 @@ BlockLayers pre_norms(const Scope& block, const NormOptions& options) {
           .before_mlp = Norm(block / "post_attention_layernorm", options)};
 }
 
+std::unique_ptr<Sublayer> sparse_or_dense(const Scope& mlp, const MixtureOptions& options) {
+  if (mlp.shape().is_sparse(mlp.layer())) return std::make_unique<MixtureOfExperts>(mlp, options);
+  return std::make_unique<FeedForward>(mlp);
+}
+
 }  // namespace lockstep::nn

@@ -8,6 +8,7 @@
 #include "model/layers/block.h"
 #include "model/layers/feed_forward.h"
 #include "model/layers/latent_attention.h"
+#include "model/layers/mixture_of_experts.h"
 
 // All that a family's file needs to build a decoder-only transformer.
 namespace lockstep::nn {
@@ -24,5 +25,8 @@ void add_transformer(Model& model, const std::function<BlockLayers(const Scope& 
 
 // Llama's arrangement, with its names: a norm before attention, and one before the MLP.
 BlockLayers pre_norms(const Scope& block, const NormOptions& options = {});
+
+// A mixture of experts if the shape makes this layer sparse, and else a plain gated MLP.
+std::unique_ptr<Sublayer> sparse_or_dense(const Scope& mlp, const MixtureOptions& options = {});
 
 }  // namespace lockstep::nn

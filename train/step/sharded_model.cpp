@@ -7,6 +7,7 @@
 #include "autograd/recompute.h"
 #include "core/exact_sum.h"
 #include "core/integers.h"
+#include "parallel/expert/expert_parallel.h"
 #include "parallel/pipeline/executor.h"
 #include "train/setup/layout.h"
 
@@ -15,8 +16,6 @@ namespace {
 
 // Keeps the number of different shapes small.
 constexpr int64_t kPaddedTokenMultiple = 64;
-
-Var identity(Tape& /*tape*/, const Var& x) { return x; }
 
 }  // namespace
 
@@ -30,7 +29,8 @@ class ShardedModel::Parts {
         capacity(round_up(
             std::min(config.train.micro_batch, config.train.global_batch) * config.data.seq_len,
             mesh.tensor().size())),
-        decoder(options, TensorGroup(mesh.tensor())),
+        decoder(options, TensorGroup(mesh.tensor()), mesh.expert_part(),
+                make_expert_group(mesh.along(Axis::expert), config.train.reproducible)),
         chunks(chunks_of_rank(config, options, mesh.pipeline().rank())),
         state(make_state(placement.precision, use)),
         units(decoder.units(), chunks, state, config.train.reproducible) {
@@ -43,7 +43,7 @@ class ShardedModel::Parts {
                           with_backward, [&](int64_t micro_step, bool has_micro_batch) {
                             MicroStep step = has_micro_batch
                                                  ? with_inputs(batches, micro_step, unit_bins)
-                                                 : without_inputs();
+                                                 : without_inputs(batches);
                             step.before_backward = batches.before_backward;
                             return step;
                           });
@@ -67,24 +67,28 @@ class ShardedModel::Parts {
     return {std::move(flats), precision, config.parallel, backend, mesh, owned};
   }
 
-  MicroStep without_inputs() {
+  MicroStep without_inputs(const MicroBatchIterator& batches) {
     return {.context = {backend, capacity, [this] { mesh.progress(); }},
-            .function = [](size_t /*unit*/) { return Function(identity); }};
+            .function = [this, &batches](size_t unit) {
+              return with_recompute(unit,
+                                    decoder.function(unit, nullptr, batches.without_adapters));
+            }};
   }
 
   MicroStep with_inputs(const MicroBatchIterator& batches, int64_t micro_step,
                         const View& unit_bins) {
     const DecoderInputs& inputs = batches.begin(micro_step);
     const int64_t slices = mesh.tensor().size();
-    MicroStep step = without_inputs();
+    MicroStep step = without_inputs(batches);
     step.activation_rows = inputs.ids.size() / slices;
     step.activation_cols = width;
     if (slices > 1) {
       step.context.slice_tokens = step.activation_rows;
       step.context.slice_capacity = capacity / slices;
     }
-    step.function = [this, &inputs, unit_bins](size_t unit) {
-      Function function = with_recompute(unit, decoder.function(unit, inputs));
+    step.function = [this, &batches, &inputs, unit_bins](size_t unit) {
+      Function function =
+          with_recompute(unit, decoder.function(unit, &inputs, batches.without_adapters));
       if (!unit_bins) return function;
       return measured(std::move(function), unit_bins.row_range(narrow<int64_t>(unit), 1));
     };
@@ -125,6 +129,8 @@ ShardedModel::~ShardedModel() = default;
 
 ShardedState& ShardedModel::state() const { return parts_->state; }
 const std::vector<Unit>& ShardedModel::units() const { return parts_->decoder.units(); }
+
+std::vector<RouterSite> ShardedModel::routers() const { return parts_->decoder.routers(); }
 
 void ShardedModel::fill_frozen(WeightSource& source) {
   parts_->state.fill_frozen(std::bind_front(read_slice, std::ref(source)));

@@ -26,6 +26,7 @@ struct MicroBatchIterator {
   std::function<void(int64_t micro_step)> end;
   // Called before each micro-step's backward pass, also where this rank has no micro-batch in it.
   std::function<void()> before_backward;
+  bool without_adapters = false;  // for a forward pass of the model that LoRA started from
 };
 
 // A model spread over the mesh: its state, and the decoder wrapped in sharding, recompute and the
@@ -45,6 +46,7 @@ class ShardedModel {
   ShardedState& state() const;
   // The whole chain's, whichever of them this rank runs.
   const std::vector<Unit>& units() const;
+  std::vector<RouterSite> routers() const;
   void fill_frozen(WeightSource& source);
 
   // The most tokens in a micro-batch, and how many one of `real` tokens is filled up to.

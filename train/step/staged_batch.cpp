@@ -62,6 +62,7 @@ StagedBatch stage_batch(const MicroBatch& batch, int64_t tokens, int64_t capacit
                    .documents = {on_device(kOffsets, std::ssize(lengths) + 1),
                                  on_device(kPositions, tokens), longest},
                    .dropout = {.tokens = on_device(kPlaces, tokens)},
+                   .padding = tokens - real,
                    .lengths = std::move(lengths)};
   return staged;
 }

@@ -107,11 +107,12 @@ BatchSums StepRunner::run(const StepBatch& batch, const std::optional<Training>&
 std::vector<FrozenOutput> StepRunner::run_frozen(const StepBatch& batch, MicroBatchCache& cache) {
   std::vector<FrozenOutput> outputs(batch.micro_batches.size());
   if (frozen_ == nullptr) return outputs;
-  frozen_->evaluate(
+  MicroBatchIterator batches =
       cache.iterator([&](int64_t micro_step, const HeadInputs& head, DecoderInputs& inputs) {
-        inputs.without_adapters = true;
         if (frozen_->holds_head()) inputs.head = objective_.frozen_head(head, outputs[micro_step]);
-      }));
+      });
+  batches.without_adapters = true;
+  frozen_->evaluate(batches);
   return outputs;
 }
 
