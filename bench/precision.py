@@ -1,9 +1,11 @@
-"""The demo's final validation loss in bf16 and fp16, against the same seed's in fp32."""
+"""The demo's final validation loss in each precision, against the same seed's in the first."""
 
 import statistics
 
 from bench.report import Record, make_parser, positive, print_table, progress, save
 from scripts.jobs import ROOT, Run, scratch_folder, train
+
+PRECISIONS = ["fp32", "bf16", "fp16", "fp8"]
 
 
 def train_demo(precision: str, seed: int, steps: int) -> Run:
@@ -25,7 +27,7 @@ def summarise(precision: str, runs: list[Run], references: list[Run]) -> Record:
     return {
         "precision": precision,
         "mean validation loss": statistics.mean(map(final_loss, runs)),
-        "mean gap to fp32": statistics.mean(gaps),
+        "mean gap": statistics.mean(gaps),
         "widest gap": max(gaps, key=abs),
         "skipped steps": sum(sum(run.column("skipped")) for run in runs),
     }
@@ -35,13 +37,17 @@ def main() -> None:
     parser = make_parser("precision", __doc__)
     parser.add_argument("--steps", type=positive, default=300, help="steps a run")
     parser.add_argument("--seeds", type=positive, default=3, help="runs of each precision")
+    parser.add_argument(
+        "--precisions", nargs="+", choices=PRECISIONS, default=PRECISIONS, help="by default all"
+    )
     arguments = parser.parse_args()
 
     runs = {
         precision: [train_demo(precision, seed, arguments.steps) for seed in range(arguments.seeds)]
-        for precision in ("fp32", "bf16", "fp16")
+        for precision in arguments.precisions
     }
-    results = [summarise(precision, runs[precision], runs["fp32"]) for precision in runs]
+    references = runs[arguments.precisions[0]]
+    results = [summarise(precision, runs[precision], references) for precision in runs]
     print_table(results, ["{}", "{:.4f}", "{:+.2%}", "{:+.2%}", "{}"])
     losses = {precision: list(map(final_loss, runs[precision])) for precision in runs}
     save(arguments.json, {"steps": arguments.steps, "results": results, "valid_loss": losses})

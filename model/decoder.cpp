@@ -41,7 +41,7 @@ Function Decoder::function(size_t unit, const DecoderInputs* inputs, bool withou
   return [this, unit, inputs, without_adapters](Tape& tape, const Var& x) {
     const nn::Module& module = model_->module(unit);
     if (inputs != nullptr) {
-      return module.forward({tape, *inputs, tensor_, *experts_, without_adapters}, x);
+      return module.forward({tape, *inputs, tensor_, *experts_, without_adapters, fp8_}, x);
     }
     module.serve_experts({tape, {}, tensor_, *experts_, without_adapters});
     return x;

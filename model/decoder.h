@@ -14,6 +14,7 @@
 
 namespace lockstep {
 
+struct Fp8Context;
 namespace nn {
 class Model;
 }
@@ -40,6 +41,8 @@ class Decoder {
 
   // Gives it a buffer for each flat parameter. No position reaches `longest`.
   void bind(std::span<WeightBuffer* const> buffers, int64_t longest, Backend& backend);
+  // Puts the blocks' products in FP8, unless it is none. It must outlive the passes.
+  void set_fp8(Fp8Context* fp8) { fp8_ = fp8; }
 
   // `inputs` must outlive the backward pass. A rank with no micro-batch passes none, and only
   // serves its experts. Without adapters, it is the model that LoRA started from.
@@ -49,6 +52,7 @@ class Decoder {
   std::unique_ptr<nn::Model> model_;
   TensorGroup tensor_;
   std::unique_ptr<ExpertGroup> experts_;
+  Fp8Context* fp8_ = nullptr;
 };
 
 }  // namespace lockstep

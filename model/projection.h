@@ -28,6 +28,7 @@ struct Projection {
   std::string target;
   Reach reach = Reach::all;
   bool trained = true;
+  bool suits_fp8 = false;  // by its shape on every tensor rank
   // The module that holds its adapter's A, if it has an adapter. Projections that a file keeps as
   // one matrix share the first's.
   std::string down_module;

@@ -18,7 +18,7 @@ from scripts.jobs import IS_BUNDLE
 TITLES = {
     1: "selfcheck, training against the CPU, and compute-sanitizer",
     2: "speed on packed documents, with time by kernel",
-    3: "speed beside PyTorch and llmq",
+    3: "speed beside PyTorch and llmq, and in FP8",
     4: "two ranks on one card against one rank",
 }
 STAGE_SECONDS = 540  # fits a command of ten minutes

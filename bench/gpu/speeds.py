@@ -12,7 +12,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from bench.gpu.journal import FAILED, NOT_NEEDED, NOT_RUN, PASSED, Journal, Outcome, broken
+from bench.gpu.journal import FAILED, NOT_NEEDED, NOT_RUN, PASSED, Journal, Outcome, Verdict, broken
 from bench.gpu.limited import Limit
 from bench.gpu.subject import Subject, Trained, is_number
 from bench.gpu.workloads import LLMQ_TOKENS_PER_S, MODELS, WARM_UP_STEPS, Setting
@@ -21,6 +21,7 @@ from bench.report import Record, print_table
 TORCH_SIDE = Path(__file__).with_name("torch_side.py")
 KERNEL_LABEL = "kernel "
 LONG_STEPS = 2  # timed ones, of half a million tokens
+FP8_LOSS_TOLERANCE = 0.01  # against bf16's loss, at each of the first steps
 
 
 def smaller(setting: Setting, arguments: Namespace) -> Setting:
@@ -33,12 +34,18 @@ def median_rate(rates: list[float | None]) -> float | None:
 
 
 def train_timed(
-    subject: Subject, setting: Setting, arguments: Namespace, steps: int, trace: bool, limit: Limit
+    subject: Subject,
+    setting: Setting,
+    arguments: Namespace,
+    steps: int,
+    trace: bool,
+    limit: Limit,
+    precision: str = "bf16",
 ) -> tuple[Trained, Outcome]:
     """A traced step is a little slower, so it comes after those that count."""
     counted = WARM_UP_STEPS + steps
     settings = {
-        "train.precision": "bf16",
+        "train.precision": precision,
         "run.peak_tflops": arguments.peak_tflops or "auto",
         "monitor.trace_steps": [counted + 1] if trace else [],
     }
@@ -145,6 +152,27 @@ def train_torch(
     return Outcome(PASSED, detail, data)
 
 
+def train_fp8(
+    subject: Subject, setting: Setting, bf16: dict[str, Any], arguments: Namespace, limit: Limit
+) -> Outcome:
+    try:
+        trained, outcome = train_timed(subject, setting, arguments, LONG_STEPS, False, limit, "fp8")
+    except Verdict as verdict:
+        if "sm_89" not in verdict.outcome.detail:
+            raise
+        return Outcome(NOT_NEEDED, "this card has no FP8")
+    if not bf16:
+        return outcome
+    ratio = outcome.data["median_tokens_per_s"] / bf16["median_tokens_per_s"]
+    pairs = zip(trained.steps, bf16["steps"], strict=True)
+    gap = max(abs(ours["loss"] / theirs["loss"] - 1) for ours, theirs in pairs)
+    return Outcome(
+        outcome.verdict if gap <= FP8_LOSS_TOLERANCE else FAILED,
+        f"{outcome.detail}; {ratio:.2f} times as fast as bf16, with losses within {gap:.2%}",
+        outcome.data | {"ratio": ratio, "loss_gap": gap},
+    )
+
+
 def compare_speed(journal: Journal, subject: Subject, arguments: Namespace) -> None:
     def timed(setting: Setting, steps: int, limit: Limit) -> Outcome:
         return train_timed(subject, setting, arguments, steps, False, limit)[1]
@@ -162,4 +190,7 @@ def compare_speed(journal: Journal, subject: Subject, arguments: Namespace) -> N
         ours = journal.run(f"{name}, Lockstep", 120, partial(timed, setting, arguments.steps))
         part = partial(train_torch, name, setting.micro_batch, ours.data, arguments)
         journal.run(f"{name}, PyTorch on the same rows", 270, part)
-        journal.run(f"{name}, as llmq trains it", 150, partial(like_llmq, name))
+        bf16 = journal.run(f"{name}, as llmq trains it", 150, partial(like_llmq, name))
+        whole_rows = smaller(model.whole_rows, arguments)
+        part = partial(train_fp8, subject, whole_rows, bf16.data, arguments)
+        journal.run(f"{name}, the same in FP8", 120, part)

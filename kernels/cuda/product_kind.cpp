@@ -85,10 +85,7 @@ ProductKind kind_of(const MatmulProblem& problem) {
 
 std::vector<ProductKind> products_of(const ProjectionShape& projection, DType dtype,
                                      int64_t tokens) {
-  if (projection.fp8) {
-    dtype = DType::e4m3;
-    tokens = round_up(tokens, kFp8Multiple);
-  }
+  if (projection.fp8) dtype = DType::e4m3;
   std::vector<ProductKind> kinds;
   const auto add = [&](ProductRole role, bool has_bias, Epilogue epilogue, bool fusable) {
     ProductKind kind{dtype, role, projection.inputs, projection.outputs, has_bias, {}, tokens};

@@ -4,6 +4,7 @@
 #include <utility>
 #include <vector>
 
+#include "autograd/fp8_ops.h"
 #include "autograd/gelu_mlp.h"
 #include "core/error.h"
 
@@ -35,7 +36,13 @@ FeedForward::FeedForward(const Scope& scope, const FeedForwardOptions& options)
 
 Var FeedForward::forward(const Pass& pass, Var x) const {
   Tape& tape = pass.tape;
-  if (gelu_ && !gated_ && !up_.is_adapted(pass) && !down_.is_adapted(pass)) {
+  const bool fusable = !up_.is_adapted(pass) && !down_.is_adapted(pass);
+  Fp8Projection* fp8_up = up_.fp8(pass);
+  Fp8Projection* fp8_down = down_.fp8(pass);
+  if (fusable && fp8_up != nullptr && fp8_down != nullptr && !gelu_ && !pass[up_.bias()]) {
+    return fp8_swiglu_mlp(tape, x, *fp8_up, *fp8_down);
+  }
+  if (fusable && fp8_up == nullptr && fp8_down == nullptr && gelu_ && !gated_) {
     return gelu_mlp(tape, x, pass[up_.weight()], pass[up_.bias()], *gelu_, pass[down_.weight()]);
   }
   x = up_(pass, x);

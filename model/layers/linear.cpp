@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "autograd/fp8_ops.h"
 #include "core/random.h"
 
 namespace lockstep::nn {
@@ -52,6 +53,7 @@ Linear::Linear(const Scope& parent, const std::vector<Output>& outputs, int64_t 
   Model& model = parent.model();
   const TensorSlice columns = slice_on(Split::row_parallel, inputs, model.tensor_part());
   input_slice_ = with_count(columns, inputs);
+  suits_fp8_ = suits_fp8(outputs, inputs, model.tensor_part().size);
   Declaration weights{Kind::matrix};
   Declaration biases{Kind::bias};
   std::vector<Projection> projections;
@@ -67,6 +69,7 @@ Linear::Linear(const Scope& parent, const std::vector<Output>& outputs, int64_t 
                             .initial = Initial::zeros,
                             .slice = rows});
     Projection one = describe_projection(scope, size, inputs, Reach::all);
+    one.suits_fp8 = suits_fp8_;
     if (!projections.empty() && projections.back().target == one.target) {
       one.down_module = projections.back().down_module;
     }
@@ -81,6 +84,21 @@ Linear::Linear(const Scope& parent, const std::vector<Output>& outputs, int64_t 
 TensorSlice Linear::slice_on(Split side, int64_t extent, TensorPart part) const {
   if (side != options_.split) return {};
   return split_slice(side == Split::row_parallel ? 1 : 0, extent, options_.granule, part);
+}
+
+// The tensor ranks must agree, since they exchange scales.
+bool Linear::suits_fp8(const std::vector<Output>& outputs, int64_t inputs, int ranks) const {
+  for (int rank = 0; rank < ranks; ++rank) {
+    const auto held = [&](Split side, int64_t extent) {
+      return with_count(slice_on(side, extent, {rank, ranks}), extent).count;
+    };
+    int64_t rows = 0;
+    for (const Output& output : outputs) rows += held(Split::column_parallel, output.size);
+    if (rows % kFp8Multiple != 0 || held(Split::row_parallel, inputs) % kFp8Multiple != 0) {
+      return false;
+    }
+  }
+  return true;
 }
 
 void Linear::declare_adapters(const Scope& parent, const std::vector<Projection>& projections) {
@@ -108,19 +126,35 @@ void Linear::declare_adapters(const Scope& parent, const std::vector<Projection>
 
 Var Linear::operator()(const Pass& pass, const Var& x) const {
   const Weight bias = options_.split == Split::row_parallel ? Weight() : pass[bias_];
-  if (!is_adapted(pass)) return linear(pass.tape, x, pass[weight_], bias);
+  if (Fp8Projection* in_fp8 = fp8(pass)) {
+    return adapted(pass.tape, x, fp8_linear(pass.tape, x, *in_fp8, bias), adapters(pass));
+  }
+  return linear(pass.tape, x, pass[weight_], bias, adapters(pass));
+}
 
+Fp8Projection* Linear::fp8(const Pass& pass) const {
+  if (pass.fp8 == nullptr || !suits_fp8_) return nullptr;
+  const Weight* weight = pass.without_adapters ? weight_.without_adapters : weight_.weight;
+  return &pass.fp8->projections
+              .try_emplace(weight, *pass.fp8, *weight, split() == Split::row_parallel,
+                           split() == Split::column_parallel)
+              .first->second;
+}
+
+Adapters Linear::adapters(const Pass& pass) const {
+  if (!is_adapted(pass)) return {};
   Adapters adapters{.down = pass[down_], .scale = lora_scale_, .first_input = input_slice_.first};
   for (const Up& up : ups_) adapters.ups.push_back({pass[up.weight], up.first_output, up.site});
   if (const Dropout& step = pass.inputs.dropout; lora_dropout_ != 0 && step.key != 0) {
     adapters.dropout = make_dropout(lora_dropout_, step.key, step.tokens);
   }
-  return linear(pass.tape, x, pass[weight_], bias, adapters);
+  return adapters;
 }
 
 ProjectionShape Linear::held_shape() const {
   ProjectionShape shape{.inputs = input_slice_.count,
-                        .biased = options_.bias && options_.split != Split::row_parallel};
+                        .biased = options_.bias && options_.split != Split::row_parallel,
+                        .fp8 = suits_fp8_};
   for (const TensorSlice& slice : slices_) shape.outputs += slice.count;
   return shape;
 }

@@ -42,6 +42,8 @@ class Linear {
   const Handle& bias() const { return bias_; }
   Split split() const { return options_.split; }
   bool is_adapted(const Pass& pass) const { return static_cast<bool>(pass[down_]); }
+  // None if this pass leaves its products wide.
+  Fp8Projection* fp8(const Pass& pass) const;
 
   // Which of one projection's outputs this rank has.
   const TensorSlice& slice_of(size_t output) const { return slices_[output]; }
@@ -56,12 +58,15 @@ class Linear {
 
   void declare_adapters(const Scope& parent, const std::vector<Projection>& projections);
   TensorSlice slice_on(Split side, int64_t extent, TensorPart part) const;
+  bool suits_fp8(const std::vector<Output>& outputs, int64_t inputs, int ranks) const;
+  Adapters adapters(const Pass& pass) const;
 
   LinearOptions options_;
   TensorSlice input_slice_;          // with its count, even if that is all
   std::vector<TensorSlice> slices_;  // likewise
   Handle weight_;
   Handle bias_;
+  bool suits_fp8_ = false;
 
   Handle down_;  // every adapter's A, stacked
   std::vector<Up> ups_;

@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "autograd/expert_group.h"
+#include "autograd/fp8_projection.h"
 #include "kernels/tunable_kernels.h"
 #include "model/decoder_inputs.h"
 #include "parallel/tensor/tensor_group.h"
@@ -24,6 +25,7 @@ struct Pass {
   const TensorGroup& tensor;
   ExpertGroup& experts;
   bool without_adapters = false;
+  Fp8Context* fp8 = nullptr;  // none unless the products are in FP8
 
   Weight operator[](const Handle& handle) const {
     const Weight* weight = without_adapters ? handle.without_adapters : handle.weight;

@@ -164,8 +164,8 @@ std::vector<KernelFamily> fp8_families() {
             fp8_cast_case({.rows = 32, .cols = 32, .other_scale = 4}), every_bf16_case(kE4m3),
             every_bf16_case(kE5m2)}},
           {"matmul_fp8",
-           {fp8_matmul_case(9, 32, 48, kE4m3, biased), fp8_matmul_case(1, 16, 16, kE4m3, same),
-            fp8_matmul_case(67, 48, 144, kE5m2, same), fp8_matmul_case(32, 16, 80, kE5m2, wide),
+           {fp8_matmul_case(24, 32, 48, kE4m3, biased), fp8_matmul_case(8, 16, 16, kE4m3, same),
+            fp8_matmul_case(72, 48, 144, kE5m2, same), fp8_matmul_case(32, 16, 80, kE5m2, wide),
             fp8_matmul_case(48, 32, 256, kE5m2, accumulated)}}};
 }
 
@@ -175,8 +175,8 @@ std::vector<KernelFamily> large_fp8_families() {
            {fp8_cast_case({2027, 768}), fp8_cast_case({1100, 1120, swiglu}),
             fp8_cast_case({1100, 2240, swiglu_gradient, DType::e5m2})}},
           {"matmul_fp8",
-           {fp8_matmul_case(1100, 768, 512, DType::e4m3, MatmulOutput::biased),
-            fp8_matmul_case(1100, 512, 768, DType::e5m2, MatmulOutput::same),
+           {fp8_matmul_case(1104, 768, 512, DType::e4m3, MatmulOutput::biased),
+            fp8_matmul_case(1104, 512, 768, DType::e5m2, MatmulOutput::same),
             fp8_matmul_case(512, 768, 1104, DType::e5m2, MatmulOutput::accumulated)}}};
 }
 

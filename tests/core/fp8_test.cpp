@@ -29,7 +29,7 @@ TEST(Fp8, RoundsToNearestEvenAndSaturates) {
   EXPECT_EQ(from_fp8(DType::e5m2, 0xFC), -kHuge);
 }
 
-// The figures are PyTorch's, as tests/parity/fp8.py prints them.
+// The figures are PyTorch's, as `./run parity fp8` checks.
 TEST(Fp8, EveryBf16ValueGetsPyTorchsCode) {
   const auto digest_of = [](DType format) {
     uint32_t digest = 0;

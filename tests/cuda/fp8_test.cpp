@@ -56,8 +56,13 @@ TEST_F(Fp8OnAda, TheLibraryRefusesWhatItsManualRulesOut) {
   args.transpose_b = false;
   EXPECT_THAT(multiplying(args), refused);
   args.transpose_b = true;
-  args.a_scale = held_[3].col_range(1, 1);
+  args.a.rows = args.out.rows = 12;
   EXPECT_THAT(multiplying(args), refused);
+  for (const View& scale : {View{}, View{held_[3].col_range(1, 1)}}) {
+    args.a.rows = args.out.rows = 16;
+    args.a_scale = scale;
+    EXPECT_THAT(multiplying(args), refused);
+  }
 
   settings_.capability = 86;
   EXPECT_THAT(multiplying(product(e4m3, e4m3, 16, 16)), refused);
@@ -76,10 +81,11 @@ TEST_F(Fp8OnAda, EachOfTheThreeProductsTakesItsMeasuredAlgorithm) {
   // 16 tokens, from 32 features to 48.
   const Tensor dy = zeros(DType::e5m2, 48, 16), x = zeros(DType::e4m3, 32, 16);
   const Tensor dw = zeros(DType::fp32, 48, 32);
+  const Tensor scale = zeros(DType::fp32, 1, 1);
   const auto all_three = [&] {
     std::vector seconds = {seconds_of(product(DType::e4m3, DType::e4m3, 48, 32)),
                            seconds_of(product(DType::e5m2, DType::e4m3, 32, 48))};
-    seconds.push_back(seconds_of({dy, false, x, true, dw}));
+    seconds.push_back(seconds_of({dy, false, x, true, dw, Write::overwrite, {}, scale, scale}));
     return seconds;
   };
   const std::vector<double> plain = all_three();

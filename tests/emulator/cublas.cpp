@@ -117,7 +117,7 @@ Algorithm algorithm_from(const cublasLtMatmulAlgo_t* stored) {
   return algorithm;
 }
 
-// Ada's and Hopper's limits, which are the strictest. TransformerEngine checks for the same.
+// Ada's and Hopper's limits, which are the strictest, and those that TransformerEngine adds.
 cublasStatus_t validate_fp8(const Problem& problem) {
   const auto& [operation, a, b, c, d] = problem;
   if (settings().capability < 89) return reject(kUnsupported, "FP8 needs sm_89 or later");
@@ -131,6 +131,10 @@ cublasStatus_t validate_fp8(const Problem& problem) {
   }
   if (!problem.a_transposed() || problem.b_transposed()) {
     return reject(kUnsupported, "FP8 takes only a transposed A and a plain B");
+  }
+  if (d.cols % 8 != 0) return reject(kUnsupported, "FP8 needs B's columns in multiples of 8");
+  if (operation.a_scale == nullptr || operation.b_scale == nullptr) {
+    return reject(kInvalid, "FP8 needs the scales of A and B");
   }
   for (const Layout& matrix : {a, b, c, d}) {
     if (matrix.pitch() % 16 != 0 || matrix.rows * size_of(matrix.dtype) % 16 != 0) {

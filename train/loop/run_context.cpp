@@ -8,6 +8,7 @@
 #include "checkpoint/fork_point.h"
 #include "model/parameters.h"
 #include "parallel/comm/agreement.h"
+#include "train/setup/fp8_setup.h"
 #include "train/setup/layout.h"
 #include "train/setup/run_facts.h"
 #include "train/setup/warnings.h"
@@ -70,6 +71,7 @@ void announce(RunContext& run, int64_t last_step) {
                   run.world.size(), run.device().name(), layout_text(placement.mesh->layout()),
                   placement.threads, config.parallel.zero_stage,
                   std::min(config.train.micro_batch, config.train.global_batch)));
+  if (config.train.fp8) console.say(fp8_coverage(config.model, placement.mesh->tensor().size()));
   run.kernels.announce(run.folder.held(), console.notify());
   console.say(run.peak.flops_per_second > 0
                   ? fmt::format("MFU is a share of {:.3g} TFLOP/s a rank ({})",

@@ -7,6 +7,7 @@
 #include "core/integers.h"
 #include "model/layers/model.h"
 #include "train/objectives/teacher.h"
+#include "train/setup/fp8_setup.h"
 
 namespace lockstep {
 namespace {
@@ -26,6 +27,7 @@ void add_blocks(const ModelOptions& options, TensorPart part, int64_t longest, P
   for (ProjectionShape& one : all.projections) {
     one.backward = use.backward;
     one.trained = use.trained;
+    one.fp8 = one.fp8 && use.fp8;
     if (seen.emplace(one.inputs, one.outputs, one.biased, one.gelu_after, one.gelu_before).second) {
       shapes.projections.push_back(one);
     }
@@ -38,15 +40,17 @@ StepShapes step_shapes(const Config& config, TensorPart part, DType precision) {
   const int64_t rows = std::min(config.train.micro_batch, config.train.global_batch);
   const ModelShape& model = config.model.shape;
   const bool trained = !config.model.lora;
-  StepShapes shapes{.dtype = precision,
-                    .tokens = round_up(rows * config.data.seq_len, part.size),
-                    .head = {.inputs = model.hidden_size,
-                             .outputs = ceil_div(model.vocab_size, part.size),
-                             .trained = trained}};
-  add_blocks(config.model, part, config.data.seq_len, {.trained = trained}, shapes);
+  StepShapes shapes{
+      .dtype = precision,
+      .tokens = round_up(rows * config.data.seq_len, token_multiple(config.train, part.size)),
+      .head = {.inputs = model.hidden_size,
+               .outputs = ceil_div(model.vocab_size, part.size),
+               .trained = trained}};
+  add_blocks(config.model, part, config.data.seq_len, {.trained = trained, .fp8 = config.train.fp8},
+             shapes);
   if (config.train.objective == ObjectiveKind::distill) {
     add_blocks({.shape = teacher_shape(config)}, part, config.data.seq_len,
-               {.backward = false, .trained = false}, shapes);
+               {.backward = false, .trained = false, .fp8 = config.train.fp8}, shapes);
   }
   return shapes;
 }

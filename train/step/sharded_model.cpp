@@ -9,6 +9,7 @@
 #include "core/integers.h"
 #include "parallel/expert/expert_parallel.h"
 #include "parallel/pipeline/executor.h"
+#include "train/setup/fp8_setup.h"
 #include "train/setup/layout.h"
 
 namespace lockstep {
@@ -28,17 +29,20 @@ class ShardedModel::Parts {
         width(options.shape.hidden_size),
         capacity(round_up(
             std::min(config.train.micro_batch, config.train.global_batch) * config.data.seq_len,
-            mesh.tensor().size())),
+            token_multiple(config.train, mesh.tensor().size()))),
         decoder(options, TensorGroup(mesh.tensor()), mesh.expert_part(),
                 make_expert_group(mesh.along(Axis::expert), config.train.reproducible)),
         chunks(chunks_of_rank(config, options, mesh.pipeline().rank())),
         state(make_state(placement.precision, use)),
-        units(decoder.units(), chunks, state, config.train.reproducible) {
+        units(decoder.units(), chunks, state, config.train.reproducible),
+        fp8(make_fp8_context(config, mesh, backend.device())) {
     decoder.bind(state.buffers(), config.data.seq_len, backend);
+    decoder.set_fp8(fp8.get());
   }
 
   // `unit_bins`, if any, takes the squares of each unit's output.
   void run(const MicroBatchIterator& batches, bool with_backward, const View& unit_bins = {}) {
+    if (fp8) ++fp8->weights_version;
     run_pipeline_schedule(units, pipeline_shape(config.parallel), batches.micro_batches,
                           with_backward, [&](int64_t micro_step, bool has_micro_batch) {
                             MicroStep step = has_micro_batch
@@ -58,6 +62,7 @@ class ShardedModel::Parts {
   std::vector<UnitRange> chunks;
   ShardedState state;
   ShardedUnits units;
+  std::unique_ptr<Fp8Context> fp8;
 
  private:
   ShardedState make_state(DType precision, Use use) {
@@ -139,8 +144,8 @@ void ShardedModel::fill_frozen(WeightSource& source) {
 int64_t ShardedModel::token_capacity() const { return parts_->capacity; }
 
 int64_t ShardedModel::padded_tokens(int64_t real) const {
-  return std::min(round_up(round_up(real, kPaddedTokenMultiple), parts_->mesh.tensor().size()),
-                  parts_->capacity);
+  const int64_t multiple = token_multiple(parts_->config.train, parts_->mesh.tensor().size());
+  return std::min(round_up(round_up(real, kPaddedTokenMultiple), multiple), parts_->capacity);
 }
 
 bool ShardedModel::holds_head() const { return parts_->chunks.back().end == units().size(); }

@@ -75,7 +75,7 @@ void expect_same_bits(const RunRecord& run, const RunRecord& reference) {
 // The back ends round different intermediate values to 16 bits. Means over many of those agree to
 // within one rounding step, and the loss, a mean of logarithms, far better.
 void expect_close(const RunRecord& run, const RunRecord& reference, const std::string& precision) {
-  const double step = precision == "bf16" ? 1.0 / 256 : 1.0 / 2048;
+  const double step = precision == "fp8" ? 1.0 / 32 : precision == "bf16" ? 1.0 / 256 : 1.0 / 2048;
   EXPECT_THAT(run.metric("skipped"), Each(0));
   ASSERT_EQ(run.metric("tokens"), reference.metric("tokens"));
   for (const auto& [field, share] : {std::pair{"loss", step / 16}, {"grad_norm", step}}) {
@@ -115,6 +115,23 @@ TEST_P(HalfPrecision, ARunMovesToTheCpuAndBack) {
   const RunRecord moved = project_.train("moved", on_gpu(to_the_end), emulated(2));
   EXPECT_EQ(moved.event_steps("resume").size(), 2);
   expect_close(moved, train(to_the_end), GetParam());
+}
+
+// Tensor ranks exchange scales between a cast's two calls.
+TEST_F(EmulatedRun, Fp8MatchesTheCpuUnderAnyStreamOrderAndNeedsAda) {
+  const Settings settings = with(half_precision("fp8"), {{"model.hidden_size", "32"},
+                                                         {"model.intermediate_size", "64"},
+                                                         {"train.global_batch", "2"},
+                                                         {"parallel.zero_stage", "0"},
+                                                         {"parallel.tensor", "2"}});
+  const auto on_ada = [&](const char* order) {
+    return train(on_gpu(settings), emulated(2, {{"CAPABILITY", "89"}, {"STREAMS", order}}));
+  };
+  const RunRecord reference = on_ada(kStreamOrders[0]);
+  expect_same_bits(on_ada(kStreamOrders[1]), reference);
+  expect_close(reference, train(settings, {.ranks = 2}), "fp8");
+  EXPECT_THAT(try_train(on_gpu(settings), emulated(2, {{"CAPABILITY", "86"}})).err,
+              HasSubstr("needs a GPU of sm_89 or later"));
 }
 
 struct Layout {
