@@ -9,6 +9,7 @@
 #include "hub/models.h"
 #include "model/hub/adapter_folder.h"
 #include "model/hub/adapter_writer.h"
+#include "model/hub/model_config.h"
 #include "model/hub/model_folder.h"
 #include "model/token_tables.h"
 #include "monitor/logs/run_files.h"
@@ -62,7 +63,10 @@ std::optional<AdapterBase> named_base(const Manifest& saved) {
   for (const fs::path& folder : possible_bases(saved)) {
     if (!is_base_of(folder, saved)) continue;
     const std::optional<HubName> name = hub_name_of(folder);
-    return name ? AdapterBase{name->repo, name->revision} : AdapterBase{folder.string()};
+    AdapterBase base =
+        name ? AdapterBase{name->repo, name->revision} : AdapterBase{folder.string()};
+    base.multimodal = read_model_config(folder / kConfigJson).multimodal;
+    return base;
   }
   return std::nullopt;
 }

@@ -30,6 +30,7 @@ class CachedDecoder {
   // For one token each, which attends to the cache.
   View decode(std::span<const Continuation> tokens) { return run(tokens, true); }
 
+  const ModelShape& shape() const { return model_.shape; }
   int64_t positions() const { return positions_; }
   const KvCache& cache() const { return cache_; }
 

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <deque>
 #include <map>
+#include <optional>
 #include <utility>
+#include <vector>
 
 #include "core/integers.h"
 #include "core/random.h"
@@ -28,8 +30,7 @@ struct Sample {
   int64_t number = 0;
   uint64_t key = 0;
   BlockTable table;
-  int64_t drawn = 0;
-  int32_t last = 0;  // drawn, but not yet in the cache
+  std::vector<int32_t> drawn;  // the last is not yet in the cache
 };
 
 class Generation {
@@ -82,10 +83,30 @@ class Generation {
     }
   }
 
+  // Once a text outgrows LongRoPE's original context, all of its keys turn by other angles.
+  bool has_stale_keys(const Sample& sample) const {
+    const std::optional<RopeScaling>& scaling = model_.shape().rope_scaling;
+    return scaling && scaling->type == "longrope" &&
+           scaling->original_max_position_embeddings == static_cast<double>(sample.table.tokens);
+  }
+
+  // False if that gave the sample's last token.
+  bool prefill_again(Sample& sample) {
+    std::vector<int32_t> ids = prompts_[sample.prompt].ids;
+    ids.insert(ids.end(), sample.drawn.begin(), sample.drawn.end());
+    sample.table = {};
+    const Continuation text{&sample.table, ids};
+    return draw(sample, row_of(model_.prefill({&text, 1}), 0));
+  }
+
   void decode() {
+    for (Sample& sample : std::exchange(running_, {})) {
+      if (!has_stale_keys(sample) || prefill_again(sample)) running_.push_back(std::move(sample));
+    }
+    if (running_.empty()) return;
     std::vector<Continuation> inputs;
     inputs.reserve(running_.size());
-    for (Sample& sample : running_) inputs.push_back({&sample.table, {&sample.last, 1}});
+    for (Sample& sample : running_) inputs.push_back({&sample.table, {&sample.drawn.back(), 1}});
     const View logits = model_.decode(inputs);
     std::vector<Sample> going_on;
     for (int64_t row = 0; row < logits.rows; ++row) {
@@ -104,11 +125,13 @@ class Generation {
     if (prompt.vocabulary > 0 && prompt.vocabulary < std::ssize(logits)) {
       logits = logits.first(prompt.vocabulary);
     }
-    sample.last = sample_token(logits, options_.sampling, random_bits(sample.key, sample.drawn++));
-    SampledToken token{sample.prompt, sample.number, sample.last};
-    if (std::ranges::count(prompt.stop_ids, sample.last) > 0) {
+    const int32_t id =
+        sample_token(logits, options_.sampling, random_bits(sample.key, sample.drawn.size()));
+    sample.drawn.push_back(id);
+    SampledToken token{sample.prompt, sample.number, id};
+    if (std::ranges::count(prompt.stop_ids, id) > 0) {
       token.finish = Finish::stop;
-    } else if (sample.drawn == options_.max_tokens) {
+    } else if (std::ssize(sample.drawn) == options_.max_tokens) {
       token.finish = Finish::length;
     } else if (sample.table.tokens == model_.positions()) {
       token.finish = Finish::context;

@@ -29,6 +29,21 @@ File open_adapter_weights(const fs::path& folder) {
   return File::open(folder / kAdapterWeightsFile);
 }
 
+// An adapter for a multimodal model spells names as that model does.
+std::map<std::string, StoredTensor> tensors_of(const File& file, const ModelShape& base) {
+  std::map<std::string, StoredTensor> stored = read_safetensors_header(file).tensors;
+  const Family& family = family_of(base);
+  if (family.multimodal_type.empty()) return stored;
+  const std::string_view prefix = kAdapterPrefix;
+  std::map<std::string, StoredTensor> tensors;
+  for (const auto& [name, tensor] : stored) {
+    if (!name.starts_with(prefix)) return stored;
+    const std::string usual = family.usual_name(base, name.substr(prefix.size()));
+    if (!usual.empty()) tensors[kAdapterPrefix + usual] = tensor;
+  }
+  return tensors;
+}
+
 bool have_same_values(const MaybeValues& one, const MaybeValues& other) {
   constexpr int64_t kComparedAtOnce = 1 << 16;
   if (!one || !other) return !one && !other;
@@ -69,7 +84,7 @@ AdapterFile::AdapterFile(const fs::path& folder, const ModelShape& base)
     : config_(folder),
       file_(open_adapter_weights(folder)),
       shape_(base),
-      left_(read_safetensors_header(file_).tensors) {
+      left_(tensors_of(file_, base)) {
   const std::string embedding_name = FileNames(base).of(kEmbeddingTable);
   shape_.tie_word_embeddings = false;
   for (const FileTensor& tensor : model_file_tensors(shape_)) {

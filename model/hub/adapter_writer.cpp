@@ -22,6 +22,8 @@ namespace {
 namespace fs = std::filesystem;
 using nlohmann::json;
 
+constexpr std::string_view kAdaptedDecoder = "base_model.model.model.";
+
 // Only what is in use, since an older PEFT or server refuses fields that it does not know.
 void add_trained_modules(json& config, const ModelShape& shape, const LoraOptions& lora) {
   const FileNames names(shape);
@@ -72,11 +74,19 @@ void write_adapter_folder(const fs::path& folder, const ModelShape& shape, const
                    : base.name;
   config["base_model_name_or_path"] = name.empty() ? json() : json(name);
   if (!base.revision.empty()) config["revision"] = base.revision;
+  std::vector<FileTensor> tensors = adapter_file_tensors(shape, lora);
+  if (base.multimodal) {
+    config["exclude_modules"] = ".*vision_tower.*";
+    for (FileTensor& tensor : tensors) {
+      std::string& stored = tensor.stored.name;
+      if (stored.starts_with(kAdaptedDecoder))
+        stored.insert(kAdaptedDecoder.size(), "language_model.");
+    }
+  }
   publish_folder(folder, [&](const fs::path& staged) {
     replace_file(staged / kAdapterConfig, dump_json(config, 2) + '\n');
     write_token_files(staged, tokens);
-    write_tensor_file(staged / kAdapterWeightsFile, adapter_file_tensors(shape, lora), adapters,
-                      dtype);
+    write_tensor_file(staged / kAdapterWeightsFile, tensors, adapters, dtype);
     if (base.weights == nullptr) return;
     write_model_folder(staged / kAdapterBaseFolder, shape, *base.weights,
                        lossless_type(shape, *base.weights), tokens);

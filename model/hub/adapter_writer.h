@@ -13,6 +13,7 @@ struct AdapterBase {
   std::string revision;
   // In place of those, where no folder holds the model: it is written inside the adapter's.
   WeightSource* weights = nullptr;
+  bool multimodal = false;  // so that the adapted modules lie one level deeper
 };
 
 // Writes a folder that PEFT loads onto the base. It appears as that of write_model_folder() does.

@@ -16,6 +16,7 @@ ConfigFile::ConfigFile(const std::filesystem::path& path)
     if (type == family.name) family_ = &family;
     if (family.multimodal_type.empty() || type != family.multimodal_type) continue;
     family_ = &family;
+    multimodal_ = true;
     json text = at("text_config").is_object() ? at("text_config") : json::object();
     for (const char* key : {"tie_word_embeddings", "quantization_config"}) {
       if (!at(key).is_null()) text[key] = at(key);

@@ -17,6 +17,8 @@ class ConfigFile {
 
   const std::string& path() const { return path_; }
   const Family& family() const { return *family_; }
+  // Whether these are the keys of the text_config in a multimodal model's file.
+  bool is_multimodal() const { return multimodal_; }
 
   // The file's value, or else transformers' default, or else null.
   nlohmann::json at(std::string_view key) const;
@@ -35,6 +37,7 @@ class ConfigFile {
   nlohmann::json root_;
   nlohmann::json absent_;
   const Family* family_ = nullptr;
+  bool multimodal_ = false;
 };
 
 // For the families whose sliding_window counts only under use_sliding_window.

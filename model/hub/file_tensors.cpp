@@ -32,7 +32,10 @@ std::vector<FileTensor> model_file_tensors(const ModelShape& shape) {
   const FileNames names(shape);
   std::vector<FileTensor> tensors;
   for (const FlatParameter& group : parameter_groups(in_file)) {
-    for (const Parameter& one : group.parameters) stack(tensors, names.of(one.name), one);
+    for (const Parameter& one : group.parameters) {
+      stack(tensors, names.of(one.name), one);
+      tensors.back().always_fp32 = group.buffer;
+    }
   }
   for (FileTensor& tensor : tensors) {
     auto& extents = tensor.stored.shape;

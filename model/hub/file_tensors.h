@@ -6,8 +6,7 @@
 #include "model/options.h"
 #include "parallel/parameter.h"
 
-// How parameters lie in the files of transformers and PEFT. Only GPT-2's differ from Lockstep's
-// own.
+// How parameters lie in the files of transformers and PEFT.
 namespace lockstep {
 
 // Of every name in an adapter's file.
@@ -17,6 +16,10 @@ struct FileTensor {
   Parameter stored;              // its name and shape in the file
   std::vector<Parameter> parts;  // stacked by rows. None for a bias that the model lacks: zeros
   bool transposed = false;       // after stacking
+  // A router's bias moves by steps that 16 bits would lose, and decides between close scores.
+  bool always_fp32 = false;
+
+  DType type_in(DType file) const { return always_fp32 ? DType::fp32 : file; }
 };
 
 std::vector<FileTensor> model_file_tensors(const ModelShape& shape);

@@ -143,6 +143,10 @@ std::vector<std::string> notices_of(const ConfigFile& file) {
         fmt::format("{}: model.dropout takes the place of resid_pdrop ({}) and embd_pdrop ({})",
                     file.path(), file.at("resid_pdrop").dump(), file.at("embd_pdrop").dump()));
   }
+  if (file.is_multimodal()) {
+    found.push_back(fmt::format("{}: only the text model is read, and exports are {} models",
+                                file.path(), file.family().name));
+  }
   return found;
 }
 
@@ -163,7 +167,7 @@ ModelConfig read_model_config(const std::filesystem::path& path) {
     file.refuse_key(key.empty() ? fault->field : key, fault->problem);
   }
   settle_layer_types(file, shape);
-  return {shape, notices_of(file)};
+  return {shape, notices_of(file), file.is_multimodal()};
 }
 
 json model_config_json(const ModelShape& shape) {

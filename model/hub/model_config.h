@@ -13,6 +13,7 @@ namespace lockstep {
 struct ModelConfig {
   ModelShape shape;
   std::vector<std::string> notices;  // what training does otherwise than the file says
+  bool multimodal = false;           // the shape is that of the text part
 };
 
 // Reads a config.json as transformers 4 or 5 writes it. Refuses by name what Lockstep's decoder

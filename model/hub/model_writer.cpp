@@ -82,7 +82,7 @@ void write_weights(const fs::path& folder, const std::vector<Shard>& shards, Wei
     write_tensor_file(folder / name, shards[i], weights, dtype);
     for (const FileTensor& tensor : shards[i]) {
       weight_map[tensor.stored.name] = name;
-      total_bytes += tensor.stored.size() * size_of(dtype);
+      total_bytes += tensor.stored.size() * size_of(tensor.type_in(dtype));
     }
   }
   replace_file(folder / kWeightsIndex, weights_index_text(weight_map, total_bytes));
@@ -123,7 +123,11 @@ std::optional<DType> type_of_own_export(const fs::path& folder) {
     try {
       const SafetensorsHeader header = read_safetensors_header(File::open(file));
       if (!header.written_by_lockstep || header.tensors.empty()) return std::nullopt;
-      return header.tensors.begin()->second.dtype;
+      // Buffers are fp32 in a file of any type.
+      for (const auto& [name, tensor] : header.tensors) {
+        if (tensor.dtype != DType::fp32) return tensor.dtype;
+      }
+      return DType::fp32;
     } catch (const InputError&) {
       return std::nullopt;
     }

@@ -143,11 +143,14 @@ SafetensorsHeader read_safetensors_header(const File& file) {
   return header;
 }
 
-std::string safetensors_header(std::span<const Parameter> parameters, DType dtype) {
+std::string safetensors_header(std::span<const Parameter> parameters,
+                               std::span<const DType> dtypes) {
   // transformers 4 loads no file without the format.
   json entries = {{kMetadata, {{"format", "pt"}, {"writer", "lockstep"}}}};
   int64_t offset = 0;
-  for (const Parameter& parameter : parameters) {
+  for (size_t i = 0; i < parameters.size(); ++i) {
+    const Parameter& parameter = parameters[i];
+    const DType dtype = dtypes[i];
     const int64_t end = offset + parameter.size() * size_of(dtype);
     entries[parameter.name] = {{"dtype", kDTypeNames.at(static_cast<size_t>(dtype))},
                                {"shape", parameter.shape},

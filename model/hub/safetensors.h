@@ -33,7 +33,8 @@ bool is_derived_table(std::string_view name);
 SafetensorsHeader read_safetensors_header(const File& file);
 
 // All that goes before the values of `parameters`, which follow in the order given.
-std::string safetensors_header(std::span<const Parameter> parameters, DType dtype);
+std::string safetensors_header(std::span<const Parameter> parameters,
+                               std::span<const DType> dtypes);
 
 // Each tensor's name, and the name of the file in the same folder that holds it.
 using WeightMap = std::map<std::string, std::string>;

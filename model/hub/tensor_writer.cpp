@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <vector>
 
 #include "core/error.h"
@@ -73,11 +74,19 @@ void append_tensor(File& file, const FileTensor& tensor, WeightSource& weights, 
 
 void write_tensor_file(const std::filesystem::path& path, std::span<const FileTensor> tensors,
                        WeightSource& weights, DType dtype) {
+  // The wider ones go first, so that all are aligned.
+  std::vector<FileTensor> ordered(tensors.begin(), tensors.end());
+  std::stable_partition(ordered.begin(), ordered.end(), std::mem_fn(&FileTensor::always_fp32));
   std::vector<Parameter> stored;
-  for (const FileTensor& tensor : tensors) stored.push_back(tensor.stored);
+  std::vector<DType> dtypes;
+  for (const FileTensor& tensor : ordered) {
+    stored.push_back(tensor.stored);
+    dtypes.push_back(tensor.type_in(dtype));
+  }
   File file = File::create(path);
-  file.write(safetensors_header(stored, dtype));
-  for (const FileTensor& tensor : tensors) append_tensor(file, tensor, weights, dtype);
+  file.write(safetensors_header(stored, dtypes));
+  for (const FileTensor& tensor : ordered)
+    append_tensor(file, tensor, weights, tensor.type_in(dtype));
   file.sync();
 }
 

@@ -22,8 +22,8 @@ class Distillation final : public Objective {
   }
 
   HeadFunction frozen_head(const HeadInputs& /*inputs*/, FrozenOutput& output) const override {
-    return [&output](Tape&, const Var& x, const Weight& head, const VocabularySplit&) {
-      output = {x.value, head};
+    return [&output](Tape&, const Var& x, const Weight& head, const VocabularySplit& split) {
+      output = {x.value, head, split.softcap};
       return Var{};
     };
   }
@@ -40,7 +40,8 @@ class Distillation final : public Objective {
                                  .divergence_weight = divergence_weight_,
                                  .cross_entropy_weight = cross_entropy_weight_,
                                  .divergences = divergences,
-                                 .cross_entropies = cross_entropies};
+                                 .cross_entropies = cross_entropies,
+                                 .teacher_softcap = teacher.softcap};
     return {[request](Tape& tape, const Var& x, const Weight& head, const VocabularySplit& split) {
               return distill_loss(tape, x, head, request, split);
             },

@@ -30,6 +30,7 @@ struct HeadInputs {
 struct FrozenOutput {
   Tensor values;
   Weight head;
+  float softcap = 0;  // of the head's logits
 };
 
 // How one micro-batch is scored. The head fills the tensors.
