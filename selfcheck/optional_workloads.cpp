@@ -109,6 +109,11 @@ Call paged_attention(Arrays& a, const LayerSizes& s) {
                 {{"out", args.out}});
 }
 
+Call long_paged_attention(Arrays& a, LayerSizes s) {
+  s.documents = {narrow<int32_t>(s.tokens())};
+  return paged_attention(a, s);
+}
+
 // Muon's passes over an MLP's matrix, but for its products.
 Call muon_passes(Arrays& a, const LayerSizes& s) {
   const View gradient = a.wide_input(s.mlp, s.hidden());
@@ -147,6 +152,7 @@ std::vector<Workload> optional_workloads() {
           {"scaled add", scaled_add},
           {"divergence", divergence},
           {"paged attention", paged_attention},
+          {"paged attention of 1 query", long_paged_attention},
           {"int8 pack and sum", int8_exchange, true}};
 }
 

@@ -248,8 +248,9 @@ std::vector<Workload> workloads() {
                                {"exact_sum_squares", exact_sum_squares, true},
                                attending[0],
                                attending[1]};
-  const std::vector<Workload> optional = optional_workloads();
-  all.insert(all.end(), optional.begin(), optional.end());
+  for (const std::vector<Workload>& more : {optional_workloads(), nf4_workloads()}) {
+    all.insert(all.end(), more.begin(), more.end());
+  }
   return all;
 }
 

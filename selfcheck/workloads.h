@@ -50,6 +50,7 @@ struct Workload {
 std::vector<Workload> attention_workloads();
 // The kernels that only some families, objectives and commands use.
 std::vector<Workload> optional_workloads();
+std::vector<Workload> nf4_workloads();
 // In bf16 only, and only for timing.
 std::vector<Workload> fp8_workloads();
 // All but those.

@@ -1,4 +1,5 @@
 #include "selfcheck/cases/cases.h"
+#include "selfcheck/cases/nf4_cases.h"
 
 namespace lockstep {
 namespace {
@@ -164,6 +165,8 @@ Cases paged_attention_cases() {
       {{.lengths = {19}, .heads = 2, .qk_size = 576, .v_size = 512}, 16, true},
       {{.lengths = {200}, .qk_size = 32, .sharpness = 60}, 1},
       {{.lengths = {70, 2}, .heads = 2, .qk_size = 16, .softcap = 1.5F}},
+      {{.lengths = {8300, 257, 9}, .qk_size = 4, .v_size = 3, .sharpness = 4}},
+      {{.lengths = {900, 530}, .qk_size = 8, .v_size = 8, .window = 600}},
   };
   Cases cases;
   for (const PagedShape& shape : shapes) cases.push_back(paged_attention_case(shape));
@@ -182,6 +185,8 @@ std::vector<KernelFamily> kernel_families() {
   using enum Write;
   return {
       {"matmul", matmul_cases()},
+      {"nf4_matmul", nf4_matmul_cases()},
+      {"expand_nf4", expand_nf4_cases()},
       {"attention", attention_cases()},
       {"paged_attention", paged_attention_cases()},
       {"embedding",
