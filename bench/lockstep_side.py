@@ -1,7 +1,6 @@
 """Times Lockstep on a workload."""
 
 import os
-from dataclasses import asdict
 from pathlib import Path
 
 from bench.workloads import Workload
@@ -25,7 +24,7 @@ def write_project(folder: Path, workload: Workload, timed_steps: int, ranks: int
     batches = workload.batches(timed_steps)
     config = {
         "run": {"threads": threads_a_rank(ranks)},
-        "model": {**asdict(workload.shape), "max_position_embeddings": workload.seq_len},
+        "model": {"family": "mixtral" if workload.experts else "llama", **workload.model_keys()},
         "data": {"train": ["rows.jsonl"], "seq_len": workload.seq_len, "shuffle": False},
         "train": {
             "steps": len(batches),

@@ -42,6 +42,11 @@ LATENT = {
     "model.qk_rope_head_dim": 8,
     "model.v_head_dim": 16,
 }
+SPARSE = {
+    "model.family": "mixtral",
+    "model.num_local_experts": 6,
+    "model.num_experts_per_tok": 2,
+}
 
 Case = tuple[int, Settings]
 
@@ -66,6 +71,10 @@ def further_cases(folder: Path) -> list[Case]:
         (2, {"model.tie_word_embeddings": True, "parallel.zero_stage": 3, **long_step}),
         (2, {"model.family": "gpt2", "model.num_key_value_heads": 4}),
         (2, LATENT),
+        (1, {**SPARSE, "train.recompute": "full"}),
+        (2, {**SPARSE, "parallel.expert": 2, "model.router_aux_loss_scope": "row"}),
+        (3, {**SPARSE, "parallel.expert": 3, "parallel.zero_stage": 3, **long_step}),
+        (4, {**SPARSE, "parallel.expert": 2, "parallel.pipeline": 2}),
         (2, {"parallel.offload": "optimizer", "train.precision": "bf16"}),
         (3, {"parallel.offload": "all", "parallel.zero_stage": 3}),
         (3, {"train.reproducible": True, "parallel.zero_stage": 1}),

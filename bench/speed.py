@@ -31,6 +31,7 @@ class Mode:
 # In the order in which they run, so that a machine's drift falls on both sides.
 MODES = {
     "torch-eager": Mode("eager"),
+    "torch-loop": Mode("loop"),  # over the experts, in place of a grouped matmul
     "lockstep": Mode(),
     "torch-compile": Mode("compile"),
     "torch-ddp": Mode("ddp", ranks=2),
@@ -120,7 +121,7 @@ def summarise(
     return records
 
 
-def headline(records: list[Record]) -> Record:
+def headline(records: list[Record], results: list[Record]) -> Record:
     """Lockstep's fp32 ratios on one workload; None where a mode was not run."""
     by_mode = {record["mode"]: record for record in records}
 
@@ -130,6 +131,8 @@ def headline(records: list[Record]) -> Record:
         return float(by_mode[mode][column] / by_mode[other][column])
 
     ours = by_mode.get("lockstep", {})
+    twin = (WORKLOADS[records[0]["workload"]].dense_twin, "lockstep")
+    dense = next((one for one in results if (one["workload"], one["mode"]) == twin), None)
     return {
         "workload": records[0]["workload"],
         "to PyTorch's best": ours.get("to PyTorch's best"),
@@ -137,6 +140,7 @@ def headline(records: list[Record]) -> Record:
         "memory to eager": ratio("peak GiB a rank", "lockstep", "torch-eager"),
         "stage 3 to one rank": ratio("tokens/s", "lockstep-zero3", "lockstep"),
         "stage 3 to FSDP2": ratio("tokens/s", "lockstep-zero3", "torch-fsdp"),
+        "to dense": ours["tokens/s"] / dense["tokens/s"] if ours and dense else None,
     }
 
 
@@ -166,6 +170,8 @@ def main() -> None:
     timings = []
     for workload in arguments.workloads:
         for name in arguments.modes * arguments.rounds:
+            if name == "torch-loop" and not WORKLOADS[workload].experts:
+                continue
             measure = time_torch if MODES[name].torch_wrapper else time_lockstep
             timings.append(measure(workload, name, warm_up - 1 + arguments.steps))
             rate = WORKLOADS[workload].tokens_per_s(timings[-1].step_seconds, warm_up)
@@ -174,9 +180,9 @@ def main() -> None:
     ceilings = gemm_ceilings(timings)
     by_workload = [summarise(name, timings, ceilings, warm_up) for name in arguments.workloads]
     results = [record for records in by_workload for record in records]
-    headlines = [headline(records) for records in by_workload]
+    headlines = [headline(records, results) for records in by_workload if records]
     print_table(results, ["{}", "{}", "{:,.0f}", "{:.2f}x", "{:.0%}", "{:.2f}"])
-    print_table(headlines, ["{}", "{:.2f}x", "{:.0%}", "{:.2f}x", "{:.0%}", "{:.2f}x"])
+    print_table(headlines, ["{}", "{:.2f}x", "{:.0%}", "{:.2f}x", "{:.0%}", "{:.2f}x", "{:.0%}"])
     print()
     for precision, flops in ceilings.items():
         print(f"GEMM ceiling in {precision}: {flops / 1e9:,.0f} GFLOP/s")

@@ -4,7 +4,6 @@ import argparse
 import json
 import os
 import time
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -22,10 +21,13 @@ RANKS = int(os.environ.get("OMPI_COMM_WORLD_SIZE", "1"))
 
 def make_model(workload: Workload, wrapper: str) -> Any:
     torch.manual_seed(0)
-    config = transformers.LlamaConfig(
-        **asdict(workload.shape), max_position_embeddings=workload.seq_len, use_cache=False
-    )
-    model = transformers.LlamaForCausalLM(config)
+    keys = {**workload.model_keys(), "use_cache": False}
+    if workload.experts:
+        # With the auxiliary loss, as in Lockstep.
+        keys["output_router_logits"] = True
+        keys["experts_implementation"] = "eager" if wrapper == "loop" else "grouped_mm"
+    config = transformers.AutoConfig.for_model("mixtral" if workload.experts else "llama", **keys)
+    model = transformers.AutoModelForCausalLM.from_config(config)
     if wrapper == "compile":
         return torch.compile(model)
     if wrapper == "ddp":
@@ -77,7 +79,7 @@ def gemm_flops(bf16: bool, size: int = 2048) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workload", choices=WORKLOADS)
-    parser.add_argument("wrapper", choices=["eager", "compile", "ddp", "fsdp"])
+    parser.add_argument("wrapper", choices=["eager", "loop", "compile", "ddp", "fsdp"])
     parser.add_argument("precision", choices=["fp32", "bf16"])
     parser.add_argument("steps", type=int)
     parser.add_argument("threads", type=int)
