@@ -36,7 +36,7 @@ struct RankCount {
 RankCount dry_run(const Config& config, const MeshLayout& layout, int rank,
                   const Hardware& hardware, int64_t limit = kNoMemoryLimit);
 
-// The same from steps of one and two micro-steps, which is enough to know the work but not the
+// The same from two very short steps, which is enough to know the work but not the
 // memory.
 Work sketch_work(const Config& config, const MeshLayout& layout, int rank, const Hardware& hardware,
                  int64_t limit);

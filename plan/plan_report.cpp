@@ -6,6 +6,7 @@
 #include <sstream>
 
 #include "core/error.h"
+#include "model/parameters.h"
 #include "plan/plan_totals.h"
 #include "train/setup/layout.h"
 
@@ -43,6 +44,7 @@ OrderedJson chosen_settings(const Config& config, bool with_layout) {
              given != config.values.end() && given->second != "null") {
     settings["train"]["recompute_layers"] = nullptr;
   }
+  if (config.model.shape.num_experts > 0) settings["parallel"]["expert"] = parallel.expert;
   if (with_layout) {
     settings["parallel"]["tensor"] = parallel.tensor;
     settings["parallel"]["pipeline"] = parallel.pipeline;
@@ -59,7 +61,7 @@ class Page {
  public:
   void heading(std::string_view title) { text += fmt::format("\n{}\n", title); }
   void line(std::string_view name, std::string_view value, std::string_view remark = "") {
-    text += fmt::format("  {:<26}{:>12}{}{}\n", name, value, remark.empty() ? "" : "  ", remark);
+    text += fmt::format("  {:<28}{:>12}{}{}\n", name, value, remark.empty() ? "" : "  ", remark);
   }
   void size(std::string_view name, int64_t bytes, std::string_view remark = "") {
     line(name, decimal(static_cast<double>(bytes), "B"), remark);
@@ -75,6 +77,10 @@ void add_summary(Page& page, const Plan& plan, const PlanTotals& totals) {
   const Config& config = plan.config;
   const Cluster& cluster = plan.cluster;
   page.text = fmt::format("{} parameters", format_count(totals.parameters));
+  if (config.model.shape.num_experts > 0) {
+    page.text +=
+        fmt::format(" ({} active)", format_count(active_parameter_count(config.model.shape)));
+  }
   if (config.model.lora) {
     page.text +=
         fmt::format(", frozen, and {} in adapters", format_count(totals.trained_parameters));
@@ -135,8 +141,7 @@ void add_work(Page& page, const Plan& plan, const PlanTotals& totals) {
 
   page.heading(fmt::format("Sent by the busiest rank in a step of {} tokens",
                            format_count(totals.tokens_per_step)));
-  for (const Axis axis : {Axis::tensor, Axis::pipeline, Axis::shard, Axis::replica}) {
-    const auto index = static_cast<size_t>(axis);
+  for (size_t index = 0; index < static_cast<size_t>(Axis::all); ++index) {
     page.size_if_any(fmt::format("in its {} group", kAxisNames[index]),
                      totals.sent_by_axis[index].bytes);
   }
@@ -183,6 +188,7 @@ std::string plan_as_json(const Plan& plan, const std::optional<Choice>& choice) 
   for (const RankCount& stage : plan.stages) by_stage.push_back(stage.memory.peak);
   OrderedJson line = {{"parameters", totals.parameters},
                       {"trained_parameters", totals.trained_parameters},
+                      {"active_parameters", active_parameter_count(plan.config.model.shape)},
                       {"ranks", plan.cluster.ranks},
                       {"ranks_per_node", plan.cluster.ranks_per_node},
                       {"device", is_gpu ? "cuda" : "cpu"},
@@ -192,7 +198,8 @@ std::string plan_as_json(const Plan& plan, const std::optional<Choice>& choice) 
                        {{"tensor", plan.layout.tensor},
                         {"pipeline", plan.layout.pipeline},
                         {"shard", plan.layout.shard},
-                        {"replica", plan.layout.replica}}},
+                        {"replica", plan.layout.replica},
+                        {"expert", plan.layout.expert}}},
                       {"settings", chosen_settings(plan.config, choice && choice->any_layout)},
                       {"peak_bytes", memory.peak},
                       {"state_bytes", memory.state},

@@ -114,8 +114,31 @@ class Search {
   std::optional<Plan> best_;
 };
 
+std::optional<MeshLayout> working_layout(const Config& config, const Cluster& cluster) {
+  try {
+    return layout_on(config, cluster);
+  } catch (const InputError&) {
+    return std::nullopt;
+  }
+}
+
+// The config's own, then those that give every rank as many experts. Higher ones are likelier to
+// fit, and so to spare the others their whole plans.
+void try_expert_degrees(Search& search, Config config, const Cluster& cluster) {
+  const ModelShape& shape = config.model.shape;
+  const int64_t experts = std::max<int64_t>(shape.num_experts, 1);
+  const int64_t tried = config.parallel.expert;
+  search.try_layout(config, layout_on(config, cluster).data());
+  for (int64_t degree = experts; degree >= 1; --degree) {
+    if (experts % degree != 0 || degree == tried) continue;
+    config.parallel.expert = degree;
+    if (const auto layout = working_layout(config, cluster))
+      search.try_layout(config, layout->data());
+  }
+}
+
 void try_every_layout(Search& search, Config config, const Cluster& cluster) {
-  const std::vector<int> nodes = nodes_in_order(cluster.ranks, cluster.ranks_per_node);
+  config.parallel.expert = 1;
   for (int64_t pipeline = 1; pipeline <= kLongestPipeline; ++pipeline) {
     for (int64_t tensor = 1; tensor <= cluster.ranks_per_node; ++tensor) {
       if (cluster.ranks % (tensor * pipeline) != 0) continue;
@@ -123,14 +146,10 @@ void try_every_layout(Search& search, Config config, const Cluster& cluster) {
         config.parallel.tensor = tensor;
         config.parallel.pipeline = pipeline;
         config.parallel.shard_group = group;
-        std::optional<MeshLayout> layout;
-        try {
-          layout = lay_out(config, nodes);
-        } catch (const InputError&) {
-          continue;
+        const std::optional<MeshLayout> layout = working_layout(config, cluster);
+        if (layout && (group == kShardOverAll || layout->replica > 1)) {
+          try_expert_degrees(search, config, cluster);
         }
-        if (group == kShardOverAll || layout->replica > 1)
-          search.try_layout(config, layout->data());
       }
     }
   }
@@ -168,7 +187,7 @@ Plan fastest_that_fits(Config config, const Cluster& cluster, int64_t memory, bo
   if (any_layout) {
     try_every_layout(search, config, cluster);
   } else {
-    search.try_layout(config, layout_on(config, cluster).data());
+    try_expert_degrees(search, config, cluster);
   }
   const std::optional<Plan>& best = search.best();
   if (!best) refuse_too_little(config, cluster, memory, any_layout);
