@@ -49,6 +49,15 @@ std::vector<Key> train_keys(TrainOptions& train) {
   };
 }
 
+std::vector<Key> balance_keys(BalanceOptions& balance) {
+  return {
+      key("model.router_aux_loss_scope", balance.aux_loss_scope,
+          one_of<AuxLossScope>({"batch", "layer", "row"})),
+      key("model.router_z_loss_coef", balance.z_loss_coef, number(0, 1e6)),
+      key("model.router_bias_update_rate", balance.bias_update_rate, or_auto(number(0, 1))),
+  };
+}
+
 std::vector<Key> objective_keys(DistillOptions& distill, DpoOptions& dpo) {
   constexpr double kMostTemperature = 1000;
   return {

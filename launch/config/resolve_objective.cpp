@@ -25,6 +25,15 @@ void refuse_idle_keys(const Config& config, const UserSettings& settings) {
   needs(distill.temperature != plain.temperature, "distill.temperature", kDistill, "distill");
   needs(distill.weight != plain.weight, "distill.weight", kDistill, "distill");
   needs(config.dpo.beta != DpoOptions{}.beta, "dpo.beta", ObjectiveKind::dpo, "dpo");
+
+  const auto needs_experts = [&](bool changed, const char* key) {
+    if (!changed || config.model.shape.num_experts > 0) return;
+    settings.refuse_key(key, "has no effect, since the model has no layer of experts");
+  };
+  const BalanceOptions& balance = config.balance;
+  needs_experts(balance.aux_loss_scope != AuxLossScope::batch, "model.router_aux_loss_scope");
+  needs_experts(balance.z_loss_coef > 0, "model.router_z_loss_coef");
+  needs_experts(balance.bias_update_rate > 0, "model.router_bias_update_rate");
 }
 
 // The larger count of the two sides' tokenizers, if either has one. `bytes` is also what a run on

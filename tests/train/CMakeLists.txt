@@ -1,4 +1,4 @@
-lockstep_tests(train lockstep_plan)
+lockstep_tests(train lockstep_launch)
 
 # One program, run on three ranks: real messages, and sizes that the ranks do not divide.
 find_package(MPI REQUIRED COMPONENTS C)

@@ -17,7 +17,9 @@ inline Config tiny_config() {
 
 // Each of `count` micro-batches is one document of `tokens` random ids.
 inline StepBatch random_batch(int64_t count, int32_t tokens, const World& world) {
-  StepBatch batch{.total_micro_batches = count, .total_targets = count * tokens};
+  StepBatch batch{.total_micro_batches = count,
+                  .total_inputs = count * tokens,
+                  .total_targets = count * tokens};
   for (int64_t number = world.rank(); number < count; number += world.size()) {
     MicroBatch& micro = batch.micro_batches.emplace_back();
     for (int32_t token = 0; token < tokens; ++token) {

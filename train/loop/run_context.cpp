@@ -31,6 +31,9 @@ std::string layout_text(const MeshLayout& layout) {
 
 std::string parameters_text(const ModelOptions& model) {
   std::string all = format_count(parameter_count(model.shape)) + " parameters";
+  if (model.shape.num_experts > 0) {
+    all += fmt::format(" ({} active)", format_count(active_parameter_count(model.shape)));
+  }
   if (!model.lora) return all;
   return fmt::format("{} in adapters on {}", format_count(trained_parameter_count(model)), all);
 }
@@ -91,6 +94,9 @@ JsonFields launch_fields(const RunContext& run) {
       {"zero_stage", run.config.parallel.zero_stage},
       {"attention", run.kernels.attention()},
       {"peak_flops_per_rank", run.peak.flops_per_second}};
+  if (const ModelShape& shape = run.config.model.shape; shape.num_experts > 0) {
+    details.emplace_back("active_parameters", active_parameter_count(shape));
+  }
   if (run.world.is_root() && run.device().is_host() && !run.config.run.peak_tflops) {
     const PeakRate measured = run.placement.backend->kernels().peak_rate(run.placement.precision);
     details.emplace_back("matmul_flops_per_rank", measured.flops_per_second);

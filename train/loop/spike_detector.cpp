@@ -2,6 +2,9 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <utility>
+
 #include "monitor/spikes/diagnosis.h"
 #include "parallel/comm/gather.h"
 
@@ -58,6 +61,12 @@ void SpikeDetector::restore(const Progress& progress, bool forked) {
 
 StepStats SpikeDetector::stats_of(const ComputedStep& step) const {
   const StepBatch& batch = step.loaded.batch;
+  std::vector<double> busiest_shares;
+  busiest_shares.reserve(step.result.expert_load.size());
+  for (const RouterLoad& router : step.result.expert_load) {
+    busiest_shares.push_back(static_cast<double>(std::ranges::max(router.tokens)) /
+                             static_cast<double>(batch.total_inputs));
+  }
   return {.step = step.number,
           .loss = step.result.loss,
           .grad_norm = step.result.grad_norm,
@@ -65,7 +74,8 @@ StepStats SpikeDetector::stats_of(const ComputedStep& step) const {
           .loss_scale = step.result.loss_scale,
           .terms = static_cast<double>(by_pairs_ ? batch.total_pairs : batch.total_targets),
           .first_row = batch.first_row,
-          .unit_norms = step.result.unit_norms};
+          .unit_norms = step.result.unit_norms,
+          .busiest_shares = std::move(busiest_shares)};
 }
 
 void SpikeDetector::remember(const ComputedStep& step, const Verdict& verdict) {
@@ -94,6 +104,13 @@ Evidence SpikeDetector::gather(const ComputedStep& step, const Verdict& verdict,
                     .rising_since = history_.rise_before(step.number),
                     .scale_changes = history_.scale_changes(),
                     .episode = history_.episode_at(step.number)};
+  for (const auto& [layer, tokens, entropy] : step.result.expert_load) {
+    const size_t router = evidence.routers.size();
+    evidence.routers.push_back({layer, std::ranges::max_element(tokens) - tokens.begin(),
+                                evidence.stats.busiest_shares.at(router),
+                                history_.usual(&StepStats::busiest_shares, router),
+                                std::ranges::count(tokens, 0)});
+  }
   if (!evidence.ranks.empty()) {
     evidence.ranks_cover_all_micro_batches =
         trainer_.model().gradient_metrics().ranks_cover_all_micro_batches;

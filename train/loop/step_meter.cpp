@@ -15,15 +15,12 @@ namespace {
 
 constexpr int64_t kStepsBetweenStragglerChecks = 5;
 
-// Selective recompute repeats no matmul.
-double recomputed_flops(const Config& config, int64_t tokens, AttentionPairs pairs) {
-  if (config.train.recompute != Recompute::full) return 0;
-  const ModelOptions plain{.shape = config.model.shape};
-  const int64_t layers = plain.shape.num_hidden_layers;
+// Of a forward pass through the first blocks.
+double block_flops(const ModelShape& shape, int64_t blocks, int64_t tokens, AttentionPairs pairs) {
+  const ModelOptions plain{.shape = shape};
   double flops = 0;
-  for (int64_t unit = std::min(layers, config.train.recompute_layers.value_or(layers)); unit > 0;
-       --unit) {
-    flops += unit_flops(plain, unit, tokens, pairs).total() / 3;  // the forward pass's share
+  for (int64_t unit = std::min(shape.num_hidden_layers, blocks); unit > 0; --unit) {
+    flops += unit_flops(plain, unit, tokens, pairs).total() / 3;
   }
   return flops;
 }
@@ -106,7 +103,14 @@ void StepMeter::add_rates(const StepBatch& batch, double seconds, StepMetrics& m
   const auto places = static_cast<double>(batch.total_rows * config.data.seq_len);
   metrics.tokens_per_s = static_cast<double>(tokens) / seconds;
   metrics.mfu = flops / possible;
-  metrics.more.emplace_back("hfu", (flops + recomputed_flops(config, tokens, pairs)) / possible);
+  const ModelShape& shape = config.model.shape;
+  const int64_t layers = shape.num_hidden_layers;
+  // Selective recompute repeats no matmul.
+  if (config.train.recompute == Recompute::full) {
+    flops += block_flops(shape, config.train.recompute_layers.value_or(layers), tokens, pairs);
+  }
+  if (trainer_.needs_counting_pass(batch)) flops += block_flops(shape, layers, tokens, pairs);
+  metrics.more.emplace_back("hfu", flops / possible);
   metrics.more.emplace_back("padding", 1 - static_cast<double>(tokens) / places);
 }
 

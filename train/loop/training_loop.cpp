@@ -108,6 +108,8 @@ ComputedStep TrainingLoop::compute_next() {
 
 StepMetrics TrainingLoop::record(const ComputedStep& computed, const SpikeDecision& decision) {
   StepMetrics metrics = meter_.end(computed, decision.spike);
+  metrics.more = joined(std::move(metrics.more),
+                        expert_load_fields(computed.result.expert_load, step(), last_step_));
   metrics.skipped |= !decision.lets_update();
   if (validates_at(step()) && decision.action != SpikeAction::rollback) validate_into(metrics);
   run_.folder.record(metrics);

@@ -8,6 +8,14 @@
 #include "train/step/staged_batch.h"
 
 namespace lockstep {
+namespace {
+
+Var no_head(Tape& /*tape*/, const Var& /*normed*/, const Weight& /*head*/,
+            const VocabularySplit& /*split*/) {
+  return {};
+}
+
+}  // namespace
 
 // The micro-batches that are on the device. It must live until the host has waited.
 class StepRunner::MicroBatchCache {
@@ -55,6 +63,10 @@ BatchSums StepRunner::run(const StepBatch& batch, const std::optional<Training>&
   Backend& backend = model_.state().backend();
   MicroBatchCache cache(batch, model_);
   std::vector<FrozenOutput> frozen = run_frozen(batch, cache);
+  RouterBalance* const balance = training ? training->balance : nullptr;
+  if (balance != nullptr && balance->needs_counting_pass(batch)) {
+    count_expert_loads(batch, *training, cache);
+  }
 
   // A row for the loss, and one for each metric.
   const Tensor bins = backend.allocator().zeros(
@@ -65,6 +77,10 @@ BatchSums StepRunner::run(const StepBatch& batch, const std::optional<Training>&
     if (training) {
       inputs.dropout =
           make_dropout(training->dropout, training->dropout_key, inputs.dropout.tokens);
+    }
+    if (balance != nullptr) {
+      inputs.router_hook =
+          balance->begin_micro_batch(micro_step, batch.micro_batches[micro_step], false);
     }
     if (!model_.holds_head()) return;
     scorings[micro_step] =
@@ -84,13 +100,15 @@ BatchSums StepRunner::run(const StepBatch& batch, const std::optional<Training>&
                                        .row_range(0, scoring.losses.rows);
       backend.device().copy(scoring.losses, losses_on_host[micro_step], Stream::compute);
     }
+    if (balance != nullptr) balance->end_micro_batch(micro_step);
     scorings.erase(micro_step);
     frozen[micro_step] = {};
   };
 
   const bool borrows_head = objective_.frozen_model().shares_head;
   if (borrows_head) frozen_->hold_head();
-  const MicroBatchIterator batches = cache.iterator(prepare, conclude);
+  MicroBatchIterator batches = cache.iterator(prepare, conclude);
+  if (balance != nullptr) batches.before_backward = [balance] { balance->before_backward(); };
   training ? model_.forward_backward(batches) : model_.evaluate(batches);
   if (borrows_head) frozen_->release_head();
 
@@ -116,6 +134,21 @@ std::vector<FrozenOutput> StepRunner::run_frozen(const StepBatch& batch, MicroBa
   return outputs;
 }
 
+// With the step's own dropout, so that every token takes the route that it will take again.
+void StepRunner::count_expert_loads(const StepBatch& batch, const Training& training,
+                                    MicroBatchCache& cache) {
+  RouterBalance& balance = *training.balance;
+  const auto prepare = [&](int64_t micro_step, const HeadInputs&, DecoderInputs& inputs) {
+    inputs.dropout = make_dropout(training.dropout, training.dropout_key, inputs.dropout.tokens);
+    inputs.router_hook =
+        balance.begin_micro_batch(micro_step, batch.micro_batches[micro_step], true);
+    inputs.head = no_head;
+  };
+  model_.evaluate(
+      cache.iterator(prepare, [&](int64_t micro_step) { balance.end_micro_batch(micro_step); }));
+  balance.before_backward();
+}
+
 std::vector<double> StepRunner::by_document(const StepBatch& batch,
                                             const std::vector<Tensor>& losses) const {
   std::vector<double> sums;
@@ -135,10 +168,8 @@ std::vector<double> StepRunner::by_document(const StepBatch& batch,
 
 std::vector<double> StepRunner::output_squares(const StepBatch& batch) {
   MicroBatchCache cache(batch, model_);
-  return model_.output_squares(cache.iterator([](int64_t, const HeadInputs&,
-                                                 DecoderInputs& inputs) {
-    inputs.head = [](Tape&, const Var&, const Weight&, const VocabularySplit&) { return Var{}; };
-  }));
+  return model_.output_squares(cache.iterator(
+      [](int64_t, const HeadInputs&, DecoderInputs& inputs) { inputs.head = no_head; }));
 }
 
 }  // namespace lockstep

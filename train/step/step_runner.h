@@ -6,6 +6,7 @@
 
 #include "data/rows.h"
 #include "train/objectives/objective.h"
+#include "train/step/router_balance.h"
 #include "train/step/sharded_model.h"
 
 namespace lockstep {
@@ -26,6 +27,7 @@ class StepRunner {
     double dropout;
     uint64_t dropout_key;
     float gradient_scale;
+    RouterBalance* balance;  // null for a dense model
   };
 
   // `frozen` may be `model` itself, which then runs without its adapters.
@@ -45,6 +47,7 @@ class StepRunner {
 
   BatchSums run(const StepBatch& batch, const std::optional<Training>& training);
   std::vector<FrozenOutput> run_frozen(const StepBatch& batch, MicroBatchCache& cache);
+  void count_expert_loads(const StepBatch& batch, const Training& training, MicroBatchCache& cache);
   std::vector<double> by_document(const StepBatch& batch, const std::vector<Tensor>& losses) const;
 
   const Objective& objective_;

@@ -53,6 +53,10 @@ Trainer::Trainer(const Config& config, const Placement& placement)
                                                    ShardedModel::Use::frozen)
                   : nullptr),
       optimizer_(config.optim, model_.state(), placement.host->kernels()),
+      balance_(config.model.shape.num_experts > 0
+                   ? std::make_unique<RouterBalance>(config.balance, config.model,
+                                                     config.data.seq_len, model_)
+                   : nullptr),
       runner_(*objective_, model_, frozen_ || frozen_model() == nullptr ? frozen_.get() : &model_) {
 }
 
@@ -98,8 +102,13 @@ StepResult Trainer::compute(const StepBatch& batch) {
 
   const uint64_t dropout_key =
       random_bits(named_key(config_.run.seed, "dropout"), counters_.step + 1);
+  if (balance_) balance_->begin_step(batch, scale);
   BatchSums sums = runner_.forward_backward(
-      batch, {config_.model.dropout, dropout_key, static_cast<float>(scale / terms)});
+      batch,
+      {config_.model.dropout, dropout_key, static_cast<float>(scale / terms), balance_.get()});
+  RouterMetrics routers = balance_ ? balance_->end_step() : RouterMetrics();
+  NamedMetrics metrics = named(sums.metrics, terms);
+  metrics.insert(metrics.end(), routers.losses.begin(), routers.losses.end());
   const GradientMetrics gradient = model_.gradient_metrics();
   grad_norm_ = std::sqrt(gradient.squares) / scale;
   skip_ = std::isfinite(sums.loss) && std::isfinite(grad_norm_) ? Skip::none : Skip::not_finite;
@@ -109,11 +118,12 @@ StepResult Trainer::compute(const StepBatch& batch) {
           .skip = skip_,
           .routine_overflow = skip_ != Skip::none && std::isfinite(sums.loss) &&
                               precision_ == DType::fp16 && scale > config_.optim.loss_scale.min,
-          .metrics = named(sums.metrics, terms),
+          .metrics = std::move(metrics),
           .unit_norms = roots_of(gradient.unit_squares, scale),
           .rank_norms = roots_of(gradient.rank_squares, scale),
           .gradient_hash = gradient.hash,
-          .document_losses = std::move(sums.document_losses)};
+          .document_losses = std::move(sums.document_losses),
+          .expert_load = std::move(routers.load)};
 }
 
 void Trainer::apply(double lr) {
@@ -121,6 +131,7 @@ void Trainer::apply(double lr) {
     const ProfileRange range(model_.state().backend().device(), "optimizer", Phase::optimizer);
     optimizer_.step({++counters_.updates, lr,
                      clipping_factor(grad_norm_, config_.optim.grad_clip) / counters_.loss_scale});
+    if (balance_) balance_->update_biases();
   }
   count_step();
 }

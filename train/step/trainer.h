@@ -32,6 +32,7 @@ struct StepResult {
   std::vector<double> rank_norms;         // see GradientMetrics::rank_squares
   std::optional<uint64_t> gradient_hash;  // in a reproducible run
   std::vector<double> document_losses;    // this rank's alone: see BatchSums
+  ExpertLoad expert_load;
 };
 
 // Sums, to be divided by the count of terms.
@@ -90,6 +91,10 @@ class Trainer {
   const ShardedModel& model() const { return model_; }
   // The teacher's or the reference's, which runs forward in each step; null without one.
   const ModelShape* frozen_model() const;
+  // Whether a step on this batch runs the blocks forward twice: see RouterBalance.
+  bool needs_counting_pass(const StepBatch& batch) const {
+    return balance_ && balance_->needs_counting_pass(batch);
+  }
   std::vector<std::string> unit_names() const;
   StateShards shards(ShardExtent extent) const { return optimizer_.states().shards(extent); }
   MemoryUse memory() const;
@@ -105,6 +110,7 @@ class Trainer {
   ModelOptions frozen_options_;
   std::unique_ptr<ShardedModel> frozen_;  // none where the model serves as its own reference
   DistributedOptimizer optimizer_;
+  std::unique_ptr<RouterBalance> balance_;  // none for a dense model
   StepRunner runner_;
   Counters counters_;
   Skip skip_ = Skip::none;  // of the last compute(), as is the next
