@@ -113,7 +113,8 @@ std::vector<SourceLoss> evaluate_sources(const Config& config, WeightSource& wei
                               notify);
   for (const auto& [path, hash] : data.fingerprints()) require_same_on_all_ranks(path, hash, world);
   if (data.has_text()) warn_if_bytes_are_a_guess(config, notify);
-  ShardedModel model(config, config.model, placement, ShardedModel::Use::frozen);
+  ShardedModel model(config.model, config.train, config.parallel, config.data.seq_len, placement,
+                     ShardedModel::Use::frozen);
   model.fill_frozen(weights);
   notify(fmt::format("evaluating in {} on {}, in rows of {} tokens",
                      config.train.precision_name(placement.precision),

@@ -86,7 +86,10 @@ TEST(Stages, AreCutByCost) {
   Config config = tiny_config();
   config.model.shape.num_hidden_layers = 8;
   config.parallel.pipeline = 2;
-  const auto first_of_last_stage = [&] { return chunks_of_rank(config, config.model, 1)[0].first; };
+  const auto first_of_last_stage = [&] {
+    return chunks_of_rank(config.model, config.train, config.parallel, config.data.seq_len, 1)[0]
+        .first;
+  };
   EXPECT_EQ(first_of_last_stage(), 5);
   config.model.shape.vocab_size = 2200;  // a head that costs as much as four blocks
   EXPECT_EQ(first_of_last_stage(), 7);

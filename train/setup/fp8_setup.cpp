@@ -9,16 +9,17 @@
 
 namespace lockstep {
 
-std::unique_ptr<Fp8Context> make_fp8_context(const Config& config, Mesh& mesh, Device& device) {
-  if (!config.train.fp8) return nullptr;
+std::unique_ptr<Fp8Context> make_fp8_context(const TrainOptions& train, int64_t zero_stage,
+                                             Mesh& mesh, Device& device) {
+  if (!train.fp8) return nullptr;
   const TensorGroup tensor(mesh.tensor());
   auto context = std::make_unique<Fp8Context>();
   context->rank = tensor.rank();
   context->ranks = tensor.size();
   context->all_gather = [tensor, &device](const Tensor& rows) { tensor.all_gather(device, rows); };
   // Whole copies would undo stage 3's sharding, and a single micro-batch has no use for them.
-  context->keeps_weights = config.parallel.zero_stage < 3 &&
-                           config.train.global_batch > config.train.micro_batch * mesh.data_size();
+  context->keeps_weights =
+      zero_stage < 3 && train.global_batch > train.micro_batch * mesh.data_size();
   return context;
 }
 

@@ -5,13 +5,14 @@
 #include <string>
 
 #include "autograd/fp8_projection.h"
-#include "config/config.h"
+#include "config/train_options.h"
 #include "parallel/mesh.h"
 
 namespace lockstep {
 
 // None unless train.precision is fp8.
-std::unique_ptr<Fp8Context> make_fp8_context(const Config& config, Mesh& mesh, Device& device);
+std::unique_ptr<Fp8Context> make_fp8_context(const TrainOptions& train, int64_t zero_stage,
+                                             Mesh& mesh, Device& device);
 
 // What a micro-batch's count of tokens is padded to a multiple of.
 int64_t token_multiple(const TrainOptions& train, int64_t tensor_ranks);

@@ -228,23 +228,22 @@ Recompute recompute_of_layer(const TrainOptions& train, int64_t layer) {
   return layer < train.recompute_layers.value_or(layer + 1) ? train.recompute : Recompute::none;
 }
 
-std::vector<UnitRange> chunks_of_rank(const Config& config, const ModelOptions& model, int rank) {
-  if (const Fault fault = model_fault(config.parallel, model.shape)) {
+std::vector<UnitRange> chunks_of_rank(const ModelOptions& model, const TrainOptions& train,
+                                      const ParallelOptions& parallel, int64_t seq_len, int rank) {
+  if (const Fault fault = model_fault(parallel, model.shape)) {
     refuse("the layout does not suit {}: {}", model.init_from.value_or("the model").string(),
            *fault);
   }
-  const PipelineShape shape = pipeline_shape(config.parallel);
+  const PipelineShape shape = pipeline_shape(parallel);
   const int64_t layers = model.shape.num_hidden_layers;
   if (shape.ranks == 1) return {{0, narrow<size_t>(layers + 2)}};
 
   // The embedding multiplies nothing, and stays with the first block.
   std::vector<double> costs;
-  const int64_t tokens = config.data.seq_len;
-  const AttentionPairs pairs = attention_pairs(model.shape, std::array{narrow<int32_t>(tokens)});
+  const AttentionPairs pairs = attention_pairs(model.shape, std::array{narrow<int32_t>(seq_len)});
   for (int64_t unit = 1; unit <= layers + 1; ++unit) {
-    const bool twice =
-        unit <= layers && recompute_of_layer(config.train, unit - 1) == Recompute::full;
-    costs.push_back(unit_flops(model, unit, tokens, pairs).total() * (twice ? 4 : 3));
+    const bool twice = unit <= layers && recompute_of_layer(train, unit - 1) == Recompute::full;
+    costs.push_back(unit_flops(model, unit, seq_len, pairs).total() * (twice ? 4 : 3));
   }
   const std::vector<size_t> starts = balance_stages(costs, shape.stages());
   std::vector<UnitRange> chunks;

@@ -25,6 +25,7 @@ Recompute recompute_of_layer(const TrainOptions& train, int64_t layer);
 
 // The stages that this rank of the pipeline runs, balanced by their FLOPs. Refuses a model, such as
 // a teacher, that the layout does not suit.
-std::vector<UnitRange> chunks_of_rank(const Config& config, const ModelOptions& model, int rank);
+std::vector<UnitRange> chunks_of_rank(const ModelOptions& model, const TrainOptions& train,
+                                      const ParallelOptions& parallel, int64_t seq_len, int rank);
 
 }  // namespace lockstep

@@ -3,14 +3,13 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
-#include <string>
 #include <vector>
 
-#include "config/config.h"
+#include "autograd/fp8_projection.h"
+#include "config/train_options.h"
 #include "model/decoder.h"
 #include "model/weight_source.h"
-#include "parallel/zero/gradient_metrics.h"
-#include "parallel/zero/sharded_state.h"
+#include "parallel/pipeline/executor.h"
 #include "train/setup/placement.h"
 
 namespace lockstep {
@@ -35,33 +34,33 @@ class ShardedModel {
  public:
   enum class Use : uint8_t { trained, frozen };
 
-  // The model is `model`, not the config's, which gives the rest. Frozen, all its groups are.
-  // The config and the placement must outlive it.
-  ShardedModel(const Config& config, const ModelOptions& model, const Placement& placement,
+  // The placement must outlive it.
+  ShardedModel(const ModelOptions& model, const TrainOptions& train,
+               const ParallelOptions& parallel, int64_t seq_len, const Placement& placement,
                Use use = Use::trained);
-  ~ShardedModel();
   ShardedModel(const ShardedModel&) = delete;
   ShardedModel& operator=(const ShardedModel&) = delete;
 
-  ShardedState& state() const;
+  ShardedState& state() { return state_; }
+  const ShardedState& state() const { return state_; }
   // The whole chain's, whichever of them this rank runs.
-  const std::vector<Unit>& units() const;
-  std::vector<RouterSite> routers() const;
+  const std::vector<Unit>& units() const { return decoder_.units(); }
+  std::vector<RouterSite> routers() const { return decoder_.routers(); }
   void fill_frozen(WeightSource& source);
 
   // The most tokens in a micro-batch, and how many one of `real` tokens is filled up to.
-  int64_t token_capacity() const;
+  int64_t token_capacity() const { return capacity_; }
   int64_t padded_tokens(int64_t real) const;
 
   // Whether this rank runs the head, as does every rank of its tensor group.
-  bool holds_head() const;
+  bool holds_head() const { return chunks_.back().end == units().size(); }
   // True on one of those: the one whose losses count in sums over ranks.
-  bool reports_losses() const;
+  bool reports_losses() const { return holds_head() && mesh_.tensor().rank() == 0; }
 
   // These two only give the device work; the host does not wait.
-  // Leaves the sum of the micro-batches' gradients in the state.
+  // Gradient accumulation and reduction: leaves the sum over all ranks' micro-batches in the state.
   void forward_backward(const MicroBatchIterator& batches);
-  void evaluate(const MicroBatchIterator& batches);
+  void evaluate(const MicroBatchIterator& batches) { run(batches, false); }
   // Evaluates, and waits. By unit: the sum of the squares of its output, NaN if one is not finite.
   // The head has no output, and gets 0.
   std::vector<double> output_squares(const MicroBatchIterator& batches);
@@ -75,11 +74,26 @@ class ShardedModel {
   // The sum over all ranks of int64 values on the device, in host memory. The step's one wait.
   Tensor sum_over_ranks(const Tensor& values);
   // Of the last forward_backward(). After sum_over_ranks() this needs no wait of its own.
-  GradientMetrics gradient_metrics() const;
+  GradientMetrics gradient_metrics() const { return units_.gradient_metrics(); }
 
  private:
-  class Parts;
-  std::unique_ptr<Parts> parts_;
+  ShardedState make_state(const ParallelOptions& parallel, DType precision, Use use);
+  // `unit_bins`, if any, takes the squares of each unit's output.
+  void run(const MicroBatchIterator& batches, bool with_backward, const View& unit_bins = {});
+  // `inputs` is null where this rank has no micro-batch.
+  Function unit_function(size_t unit, const DecoderInputs* inputs, bool without_adapters);
+  Function measured(Function function, const View& bins);
+
+  TrainOptions train_;
+  Mesh& mesh_;
+  Backend& backend_;
+  int64_t width_;
+  int64_t capacity_;
+  Decoder decoder_;
+  std::vector<UnitRange> chunks_;
+  ShardedState state_;
+  ShardedUnits units_;
+  std::unique_ptr<Fp8Context> fp8_;
 };
 
 }  // namespace lockstep

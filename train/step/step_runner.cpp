@@ -23,8 +23,7 @@ class StepRunner::MicroBatchCache {
   // Gives a micro-batch its head.
   using Prepare = std::function<void(int64_t micro_step, const HeadInputs&, DecoderInputs&)>;
 
-  MicroBatchCache(const StepBatch& batch, const ShardedModel& model)
-      : batch_(batch), model_(model) {}
+  MicroBatchCache(const StepBatch& batch, ShardedModel& model) : batch_(batch), model_(model) {}
 
   MicroBatchIterator iterator(Prepare prepare,
                               std::function<void(int64_t micro_step)> conclude = {}) {
@@ -51,7 +50,7 @@ class StepRunner::MicroBatchCache {
 
  private:
   const StepBatch& batch_;
-  const ShardedModel& model_;
+  ShardedModel& model_;
   std::map<int64_t, StagedBatch> staged_;
   std::vector<Tensor> pinned_;
 };

@@ -46,10 +46,11 @@ Trainer::Trainer(const Config& config, const Placement& placement)
     : config_(config),
       precision_(placement.precision),
       objective_(make_objective(config)),
-      model_(config, config.model, placement),
+      model_(config.model, config.train, config.parallel, config.data.seq_len, placement),
       frozen_options_(options_of_frozen(config, objective_->frozen_model().kind)),
       frozen_(needs_weights_of_its_own(config, objective_->frozen_model().kind)
-                  ? std::make_unique<ShardedModel>(config, frozen_options_, placement,
+                  ? std::make_unique<ShardedModel>(frozen_options_, config.train, config.parallel,
+                                                   config.data.seq_len, placement,
                                                    ShardedModel::Use::frozen)
                   : nullptr),
       optimizer_(config.optim, model_.state(), placement.host->kernels()),
