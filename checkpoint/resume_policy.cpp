@@ -25,6 +25,7 @@ constexpr std::pair<std::string_view, Policy> kPolicies[] = {
     {"run.defaults_version", Policy::refused},
     {"run.", Policy::free},
     {"model.init_from", Policy::free},
+    {"model.router_", Policy::logged},
     {"model.", Policy::refused},
     {"lora.", Policy::refused},
     {kSharesKey, Policy::refused},
@@ -49,6 +50,7 @@ constexpr std::pair<std::string_view, Policy> kPolicies[] = {
     {"train.recompute", Policy::free},
     {"train.max_minutes", Policy::free},
     {"distill.teacher", Policy::free},
+    {"optim.name", Policy::refused},
     {"parallel.gradient", Policy::logged},
     {"parallel.tensor", Policy::logged},
     {"parallel.", Policy::free},
@@ -280,6 +282,16 @@ void require_forkable(const Manifest& parent, const Config& fork,
     refuse(
         "run.fork_from: a fork takes its parent's optimizer state, so lora.* must be as in {}; {}",
         checkpoint.string(), kFix);
+  }
+  const auto optimizer_in = [](const Settings& settings) {
+    return settings.contains("optim.name") ? settings.at("optim.name") : "\"adamw\"";
+  };
+  if (const auto theirs = optimizer_in(parent.identity.settings);
+      theirs != optimizer_in(fork.values)) {
+    refuse(
+        "run.fork_from: a fork takes its parent's optimizer state, so optim.name must be {} as in "
+        "{}; {}",
+        theirs, checkpoint.string(), kFix);
   }
   // The reference would have to be the parent with its adapters, and the base without them.
   const auto objective = parent.identity.settings.find("train.objective");

@@ -4,8 +4,9 @@
 
 namespace lockstep {
 
-std::vector<FlatParameter> parameter_groups(const ModelOptions& options, TensorPart part) {
-  return nn::Model(options, part).flats();
+std::vector<FlatParameter> parameter_groups(const ModelOptions& options, TensorPart part,
+                                            ExpertPart experts) {
+  return nn::Model(options, part, experts).flats();
 }
 
 std::vector<FlatParameter> parameter_groups(const ModelShape& shape, TensorPart part) {

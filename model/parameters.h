@@ -15,7 +15,8 @@ namespace lockstep {
 // untied. Those of routed experts and of buffers follow. With LoRA they are frozen, and are
 // followed by one for each of them that has something trained: adapters, copies of the modules to
 // save, or tokens' rows. Allocates nothing.
-std::vector<FlatParameter> parameter_groups(const ModelOptions& options, TensorPart part = {});
+std::vector<FlatParameter> parameter_groups(const ModelOptions& options, TensorPart part = {},
+                                            ExpertPart experts = {});
 std::vector<FlatParameter> parameter_groups(const ModelShape& shape, TensorPart part = {});
 
 // Of all blocks, in order.

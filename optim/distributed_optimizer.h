@@ -12,7 +12,8 @@ namespace lockstep {
 // The optimizers that the options name, which between them update each trained parameter once.
 class DistributedOptimizer {
  public:
-  DistributedOptimizer(const OptimOptions& options, ShardedState& state, Kernels& host_kernels);
+  DistributedOptimizer(const OptimOptions& options, ShardedState& state, Kernels& host_kernels,
+                       const FlatsOnTensorRank& flats_on);
 
   // Collective, and uses up the gradients. See ShardUpdater for what the host must have waited for.
   void step(const OptimizerStep& step);
@@ -26,6 +27,9 @@ class DistributedOptimizer {
   ShardUpdater updater_;
   std::vector<std::unique_ptr<Optimizer>> optimizers_;
 };
+
+// How many fp32 values the optimizer keeps for each element of a trained parameter.
+int states_per_element(const OptimOptions& options, const Parameter& parameter);
 
 // What to multiply a gradient of this norm by, so that it is no longer than `limit` (0 for none).
 double clipping_factor(double norm, double limit);

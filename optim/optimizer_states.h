@@ -11,6 +11,8 @@
 namespace lockstep {
 
 using ParameterFilter = std::function<bool(const Parameter&)>;
+// The model's declarations as another rank of this one's tensor group has them.
+using FlatsOnTensorRank = std::function<std::vector<FlatParameter>(TensorPart)>;
 
 // This rank's elements of neighbouring parameters that have the same decay and lr_factor.
 struct ParameterRun {

@@ -112,7 +112,7 @@ void add_memory(Page& page, const Plan& plan, const PlanTotals& totals) {
                                : "Memory of the largest rank");
   page.size("weights", memory.weights);
   page.size("gradients", memory.gradients);
-  page.size("optimizer", memory.optimizer, "master weights and moments");
+  page.size("optimizer", memory.optimizer, "master weights and optimizer states");
   page.size_if_any("teacher or reference", memory.frozen);
   if (hardware.is_gpu) page.size_if_any("less what is offloaded", memory.offloaded);
   page.size("activations", memory.activations);

@@ -6,12 +6,22 @@
 #include "core/integers.h"
 #include "inference/generation/kv_cache.h"
 #include "model/parameters.h"
+#include "optim/distributed_optimizer.h"
 
 namespace lockstep {
 namespace {
 
-// A master weight and its two moments.
-constexpr int64_t kStoredBytesPerParameter = 3 * size_of(DType::fp32);
+// The masters and buffers, and the optimizer's states.
+int64_t stored_bytes(const Config& config) {
+  int64_t values = 0;
+  for (const FlatParameter& flat : parameter_groups(config.model)) {
+    if (flat.frozen) continue;
+    for (const Parameter& each : flat.parameters) {
+      values += each.size() * (1 + (flat.buffer ? 0 : states_per_element(config.optim, each)));
+    }
+  }
+  return values * size_of(DType::fp32);
+}
 
 const ModelShape* frozen_shape(const Config& config) {
   if (config.train.objective == ObjectiveKind::dpo) return &config.model.shape;
@@ -49,7 +59,7 @@ PlanTotals::PlanTotals(const Plan& plan)
       tokens_per_step(plan.config.train.global_batch * plan.config.data.seq_len),
       flops_per_token(flops_of_a_token(plan.config)),
       kv_cache_per_token(cache_bytes_per_token(plan.config.model.shape, plan.precision)),
-      checkpoint(trained_parameters * kStoredBytesPerParameter),
+      checkpoint(stored_bytes(plan.config)),
       model_folder(parameters * size_of(plan.precision)) {
   const int64_t elsewhere = plan.cluster.hardware.is_gpu ? memory.offloaded : 0;
   buffers = memory.peak - memory.activations - (memory.state - elsewhere);

@@ -73,7 +73,9 @@ std::vector<Key> objective_keys(DistillOptions& distill, DpoOptions& dpo) {
 
 std::vector<Key> optim_keys(OptimOptions& optim) {
   LossScaleOptions& scale = optim.loss_scale;
+  MuonOptions& muon = optim.muon;
   return {
+      key("optim.name", optim.name, one_of<OptimizerKind>({"adamw", "muon"})),
       key("optim.lr", optim.lr, number(0, kMostFloat)),
       key("optim.betas", optim.betas, two_decay_rates()),
       key("optim.eps", optim.eps, number(kLeastFloat, kMostFloat)),
@@ -89,6 +91,12 @@ std::vector<Key> optim_keys(OptimOptions& optim) {
       key("optim.loss_scale.initial", scale.initial, number(kLeastFloat, kMostFloat)),
       key("optim.loss_scale.growth_interval", scale.growth_interval, whole_number(1, kMostSteps)),
       key("optim.loss_scale.min", scale.min, number(kLeastFloat, kMostFloat)),
+      key("optim.muon.momentum", muon.momentum, number(0, 0.9999)),
+      key("optim.muon.nesterov", muon.nesterov, boolean()),
+      key("optim.muon.ns_steps", muon.ns_steps, whole_number(1, 99)),
+      key("optim.muon.adjust_lr_fn", muon.adjust_lr_fn,
+          one_of<MuonScaling>({"match_rms_adamw", "original"})),
+      key("optim.muon.lr_factor", muon.lr_factor, number(0, 1e6)),
   };
 }
 

@@ -76,6 +76,16 @@ void check_training(const Config& config, const UserSettings& settings) {
 }
 
 void check_optimizer(const OptimOptions& optim, const UserSettings& settings) {
+  // A run's config.yaml spells out every key, so only a changed value tells of intent.
+  const auto needs_muon = [&](const char* key, auto member) {
+    if (optim.name == OptimizerKind::muon || optim.muon.*member == MuonOptions().*member) return;
+    settings.refuse_key(key, "has no effect without optim.name: muon");
+  };
+  needs_muon("optim.muon.momentum", &MuonOptions::momentum);
+  needs_muon("optim.muon.nesterov", &MuonOptions::nesterov);
+  needs_muon("optim.muon.ns_steps", &MuonOptions::ns_steps);
+  needs_muon("optim.muon.adjust_lr_fn", &MuonOptions::adjust_lr_fn);
+  needs_muon("optim.muon.lr_factor", &MuonOptions::lr_factor);
   if (optim.warmup_ratio && optim.warmup_steps > 0) {
     settings.refuse_key("optim.warmup_ratio", "and optim.warmup_steps are both set; keep one");
   }

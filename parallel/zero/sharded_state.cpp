@@ -9,6 +9,11 @@
 
 namespace lockstep {
 
+// The replicas cut a row again, to sum it.
+int64_t ShardedParameter::shard_size_for(int64_t elements) const {
+  return round_up(ceil_div(elements, shards->size()), kNormBlock * replicas->size());
+}
+
 ShardedState::ShardedState(std::vector<FlatParameter> layouts, DType precision,
                            const ParallelOptions& options, Backend& backend, Mesh& mesh,
                            std::span<const StageOwnership> ownerships)
@@ -57,9 +62,7 @@ void ShardedState::allocate(ShardedParameter& flat) const {
   };
   const Place master_place = options_.offload == Offload::none ? Place::device : Place::host;
 
-  // The replicas cut a row again, to sum it.
-  flat.shard_size =
-      round_up(ceil_div(flat.layout.size(), ranks), kNormBlock * flat.replicas->size());
+  flat.shard_size = flat.shard_size_for(flat.layout.size());
   // Four blocks end on a multiple of 16 bytes, which collectives like.
   if (flat.layout.quantized)
     flat.shard_size = nf4_bytes(round_up(flat.shard_size, 4 * kNf4BlockSize));

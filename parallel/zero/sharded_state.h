@@ -39,6 +39,8 @@ struct ShardedParameter {
   TransferPtr arrival;  // brings the weights up to date
   WeightBuffer buffer;  // what the model sees
 
+  // What shard_size would be with so many elements, as on another tensor rank.
+  int64_t shard_size_for(int64_t elements) const;
   bool is_trained() const { return static_cast<bool>(gradients); }
   bool is_whole(const View& rows) const { return layout.buffer || rows.rows == shards->size(); }
   // Whole and on the device: the model can work on it where it lies.

@@ -9,7 +9,15 @@ import torch
 import transformers
 
 from scripts.jobs import scratch_folder, train
-from tests.parity.reference import CASES, ROWS_A_STEP, STEPS, load, mean_loss, write_case
+from tests.parity.reference import (
+    CASES,
+    MUON_NORM_TOLERANCE,
+    ROWS_A_STEP,
+    STEPS,
+    load,
+    mean_loss,
+    write_case,
+)
 
 TOLERANCE = 1e-4
 LAYOUTS = {
@@ -45,6 +53,7 @@ def print_row(case, layout, cells):
 def compare():
     print(f"Against PyTorch {torch.__version__} and transformers {transformers.__version__}:")
     print(f"largest relative difference over {STEPS} steps, at most {TOLERANCE:.0e} to pass.")
+    print(f"Muon iterates in bf16, and its gradient norms may differ by {MUON_NORM_TOLERANCE:.0e}.")
     print("'export' is Lockstep's validation loss against that of transformers on its model/.\n")
     print_row("case", "layout", ["loss", "grad_norm", "valid_loss", "export"])
     passed = []
@@ -53,7 +62,9 @@ def compare():
             expected = write_case(case, folder)
             for layout, (ranks, settings) in LAYOUTS.items():
                 found = differences(folder, expected, ranks, settings)
-                passed.append(all(value <= TOLERANCE for value in found))
+                limits = [TOLERANCE, expected.get("grad_norm_tolerance", TOLERANCE)]
+                limits += [TOLERANCE, TOLERANCE]
+                passed.append(all(a <= b for a, b in zip(found, limits, strict=True)))
                 print_row(name, layout, [f"{value:.1e}" for value in found])
     print(f"\n{passed.count(True)} passed, {passed.count(False)} failed")
     raise SystemExit(0 if all(passed) else 1)

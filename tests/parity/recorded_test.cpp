@@ -27,8 +27,9 @@ void expect_parity(const std::string& name, int ranks) {
     const std::vector<double> wanted = expected.at(field);
     const std::vector<double> got = run.metric(field);
     ASSERT_EQ(got.size(), wanted.size());
+    const double tolerance = expected.value(field + std::string("_tolerance"), kTolerance);
     for (size_t i = 0; i < wanted.size(); ++i) {
-      EXPECT_NEAR(got[i], wanted[i], kTolerance * wanted[i]) << field << " at step " << i + 1;
+      EXPECT_NEAR(got[i], wanted[i], tolerance * wanted[i]) << field << " at step " << i + 1;
     }
   }
   const double valid_loss = expected.at("valid_loss");
@@ -42,6 +43,8 @@ TEST(PyTorchParity, GroupedQueriesWithBiasesFromShardedBf16) {
 TEST(PyTorchParity, OneKeyValueHeadAndATiedHeadFromFp16) {
   for (const int ranks : {1, 2}) expect_parity("mqa-tied-fp16", ranks);
 }
+
+TEST(PyTorchParity, Muon) { expect_parity("muon", 3); }
 
 TEST(PyTorchParity, Gpt2) { expect_parity("gpt2", 1); }
 

@@ -21,6 +21,8 @@ OPTIM = {
     "weight_decay": 0.1,
     "grad_clip": 1.0,
 }
+# Muon iterates in bf16, so PyTorch's own fp32 and fp64 models part by 7e-4 in the gradient's norm.
+MUON_NORM_TOLERANCE = 2e-3
 TINY = {"vocab_size": 263, "hidden_size": 24, "intermediate_size": 37, "num_hidden_layers": 2}
 
 
@@ -35,6 +37,7 @@ class Case:
     seq_len: int = 33
     lr: float = 3e-3
     recorded: bool = False
+    muon: dict | None = None  # the keys of optim.muon, for a case that trains with it
 
 
 CASES = {
@@ -94,6 +97,17 @@ CASES = {
         | {"mscale": 1.0, "mscale_all_dim": 0.7},
         stored_as=torch.float16,
         recorded=True,
+    ),
+    "muon": Case(
+        TINY | {"num_attention_heads": 4, "num_key_value_heads": 2, "attention_bias": True},
+        stored_as=torch.float16,
+        muon={},
+        recorded=True,
+    ),
+    "muon-original": Case(
+        TINY | {"num_attention_heads": 2, "tie_word_embeddings": True},
+        muon={"adjust_lr_fn": "original", "lr_factor": 3, "nesterov": False}
+        | {"momentum": 0.8, "ns_steps": 3},
     ),
     # Several tiles of attention, and several chunks of the head.
     "gqa-tied-long-sharded": Case(
@@ -182,27 +196,42 @@ def rate_at(step, peak):
     return OPTIM["min_lr"] + (peak - OPTIM["min_lr"]) * share
 
 
-def train_with_torch(model, steps, lr, objective=mean_loss):
-    weights = list(model.parameters())
-    optimizer = torch.optim.AdamW(
+def make_optimizers(model, muon):
+    rest, matrices = [], []
+    for name, weight in model.named_parameters():
+        in_block = ".layers." in name or ".h." in name
+        (matrices if muon is not None and in_block and weight.dim() > 1 else rest).append(weight)
+    decay = OPTIM["weight_decay"]
+    adamw = torch.optim.AdamW(
         [
-            {"params": [w for w in weights if w.dim() > 1], "weight_decay": OPTIM["weight_decay"]},
-            {"params": [w for w in weights if w.dim() == 1], "weight_decay": 0},
+            {"params": [w for w in rest if w.dim() > 1], "weight_decay": decay},
+            {"params": [w for w in rest if w.dim() == 1], "weight_decay": 0},
         ],
         betas=tuple(OPTIM["betas"]),
         eps=OPTIM["eps"],
     )
+    if muon is None:
+        return [adamw]
+    settings = {"adjust_lr_fn": "match_rms_adamw"} | muon
+    group = {"params": matrices, "lr_factor": settings.pop("lr_factor", 1)}
+    return [adamw, torch.optim.Muon([group], weight_decay=decay, **settings)]
+
+
+def train_with_torch(model, steps, lr, objective=mean_loss, muon=None):
+    weights = list(model.parameters())
+    optimizers = make_optimizers(model, muon)
     history = {"loss": [], "grad_norm": []}
     for step, documents in enumerate(steps, start=1):
-        for group in optimizer.param_groups:
-            group["lr"] = rate_at(step, lr)
-        optimizer.zero_grad()
+        model.zero_grad()
         loss = objective(model, documents)
         loss.backward()
         # clip_grad_norm_ sums in fp32, and is off by 1e-4 on a tensor of a million elements.
         norm = torch.nn.utils.get_total_norm([weight.grad.double() for weight in weights])
         torch.nn.utils.clip_grads_with_norm_(weights, OPTIM["grad_clip"], norm)
-        optimizer.step()
+        for optimizer in optimizers:
+            for group in optimizer.param_groups:
+                group["lr"] = rate_at(step, lr) * group.get("lr_factor", 1)
+            optimizer.step()
         history["loss"].append(loss.item())
         history["grad_norm"].append(norm.item())
     return history
@@ -223,10 +252,14 @@ def write_case(case, folder):
         "train": {"steps": STEPS, "global_batch": ROWS_A_STEP, "precision": "fp32"},
         "optim": OPTIM | {"lr": case.lr},
     }
+    if case.muon is not None:
+        config["optim"] |= {"name": "muon", "muon": case.muon}
     write_json(folder / "config.yaml", config)
 
     model = load(folder / "model")
-    expected = train_with_torch(model, steps, case.lr)
+    expected = train_with_torch(model, steps, case.lr, muon=case.muon)
     expected["valid_loss"] = mean_loss(model, valid).item()
+    if case.muon is not None:
+        expected["grad_norm_tolerance"] = MUON_NORM_TOLERANCE
     write_json(folder / "expected.json", expected)
     return expected

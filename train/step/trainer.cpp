@@ -6,6 +6,7 @@
 #include "core/error.h"
 #include "core/random.h"
 #include "model/lora_start.h"
+#include "model/parameters.h"
 #include "optim/loss_scaler.h"
 #include "train/objectives/teacher.h"
 
@@ -53,7 +54,10 @@ Trainer::Trainer(const Config& config, const Placement& placement)
                                                    config.data.seq_len, placement,
                                                    ShardedModel::Use::frozen)
                   : nullptr),
-      optimizer_(config.optim, model_.state(), placement.host->kernels()),
+      optimizer_(config.optim, model_.state(), placement.host->kernels(),
+                 [&](TensorPart part) {
+                   return parameter_groups(config.model, part, placement.mesh->expert_part());
+                 }),
       balance_(config.model.shape.num_experts > 0
                    ? std::make_unique<RouterBalance>(config.balance, config.model,
                                                      config.data.seq_len, model_)
