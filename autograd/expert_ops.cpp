@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "autograd/nf4_products.h"
 #include "autograd/projection_gradients.h"
 #include "core/error.h"
 
@@ -22,6 +23,18 @@ Tensor room_for_rows(Tape& tape, const View& tokens, int64_t top_k) {
 
 View first_matrix(const ExpertMatrices& matrices, const View& all) {
   return all.flat_range(0, matrices.rows * matrices.cols).reshaped(matrices.rows, matrices.cols);
+}
+
+// With the matrices as its `b`.
+void multiply_by_experts(Tape& tape, const ExpertMatrices& matrices, Matmul product,
+                         const View& offsets) {
+  if (matrices.all.is_quantized()) {
+    const Nf4Matrix all = matrices.all.nf4();
+    const Nf4Matrix first{all.blocks, all.first, matrices.rows, matrices.cols, matrices.cols};
+    return grouped_matmul_nf4(tape, product, first, offsets, matrices.step);
+  }
+  product.b = first_matrix(matrices, matrices.all.value());
+  tape.kernels().grouped_matmul(product, offsets, matrices.step);
 }
 
 }  // namespace
@@ -113,11 +126,7 @@ Var grouped_linear(Tape& tape, const Var& x, const ExpertMatrices& weights,
   require(x.value.cols == weights.cols, "grouped_linear: {} features against {}x{} weights",
           x.value.cols, weights.rows, weights.cols);
   Tensor y = rows_like(tape, x.value, weights.rows, rows.capacity);
-  tape.kernels().grouped_matmul({.a = x.value,
-                                 .b = first_matrix(weights, weights.all.value()),
-                                 .transpose_b = true,
-                                 .out = y},
-                                rows.offsets, weights.step);
+  multiply_by_experts(tape, weights, {.a = x.value, .transpose_b = true, .out = y}, rows.offsets);
 
   Saved input = weights.all.frozen() ? nullptr : tape.save(x);
   return tape.record(std::move(y), [weights, rows, input = std::move(input), slot = x.gradient](
@@ -134,9 +143,7 @@ Var grouped_linear(Tape& tape, const Var& x, const ExpertMatrices& weights,
                                  rows.offsets, weights.step);
     }
     Tensor dx = rows_like(t, dy, weights.cols, rows.capacity);
-    t.kernels().grouped_matmul(
-        {.a = dy, .b = first_matrix(weights, weights.all.value()), .out = dx}, rows.offsets,
-        weights.step);
+    multiply_by_experts(t, weights, {.a = dy, .out = dx}, rows.offsets);
     t.add_gradient(slot, std::move(dx));
   });
 }

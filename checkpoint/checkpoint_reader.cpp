@@ -7,6 +7,7 @@
 #include "checkpoint/checksum.h"
 #include "checkpoint/shard_file.h"
 #include "core/integers.h"
+#include "kernels/nf4.h"
 
 namespace lockstep {
 namespace {
@@ -22,9 +23,13 @@ bool lies_within(const ShardPart& part, const Shard& shard) {
                        column + columns > part.shape[1])) {
     return false;
   }
+  if (part.encoding == Encoding::nf4 &&
+      (part.count % kNf4BlockSize != 0 || shard.block_elements % kNf4BlockSize != 0)) {
+    return false;
+  }
   return sane(part.first) && sane(part.count) && sane(part.offset) && sane(shard.block_elements) &&
          shard.block_elements > 0 &&
-         part.offset + part.count * size_of(DType::fp32) <= shard.bytes &&
+         part.offset + encoded_bytes(part.encoding, part.count) <= shard.bytes &&
          std::ssize(part.checksums) == ceil_div(part.count, shard.block_elements);
 }
 
@@ -183,15 +188,19 @@ std::span<const float> CheckpointReader::block(const Location& location, int64_t
   open.at = {};
   if (on_block_) on_block_();
   const int64_t start = index * shard.block_elements;
+  open.values.resize(std::min(shard.block_elements, part.count - start));
+  const bool plain = part.encoding == Encoding::fp32;
+  std::vector<std::byte> packed(plain ? 0 : encoded_bytes(part.encoding, std::ssize(open.values)));
+  const std::span<std::byte> bytes =
+      plain ? std::as_writable_bytes(std::span(open.values)) : packed;
   with_file(shard, open, [&](const File& file) {
-    open.values.resize(std::min(shard.block_elements, part.count - start));
-    file.read_exactly(part.offset + start * size_of(DType::fp32),
-                      std::as_writable_bytes(std::span(open.values)));
+    file.read_exactly(part.offset + encoded_bytes(part.encoding, start), bytes);
   });
-  if (checksum(std::as_bytes(std::span(open.values))) != part.checksums[index]) {
+  if (checksum(bytes) != part.checksums[index]) {
     throw DamagedCheckpoint(folder_, fmt::format("{}/{} in {} does not match its checksum",
                                                  part.state, part.tensor, shard.file));
   }
+  if (!plain) decode(part.encoding, packed, open.values);
   open.at = {&part, index};
   return open.values;
 }

@@ -11,6 +11,7 @@
 #include "checkpoint/start_report.h"
 #include "checkpoint/stored_command.h"
 #include "model/hub/model_writer.h"
+#include "model/quantized_weights.h"
 #include "parallel/comm/agreement.h"
 
 namespace lockstep {
@@ -146,8 +147,8 @@ bool Checkpoints::is_finished() const {
   if (!start_.resumed) {
     refuse(
         "the run in {} finished at step {} and has no checkpoint left to go on from; start "
-        "another run.dir with its model/ as model.init_from",
-        where(), *steps);
+        "another run.dir with its {}/ as model.init_from",
+        where(), *steps, export_names(config_.model).front().string());
   }
   return false;
 }
@@ -178,7 +179,8 @@ bool Checkpoints::has_kept_start() const {
 
 void Checkpoints::keep_start() {
   const Manifest about{.progress = {.data_position = "null"}, .shape = config_.model.shape};
-  start_.identity.start_hash = keep_starting_model(held(), about, *start_.starting_model, world_);
+  start_.identity.start_hash =
+      keep_starting_model(held(), about, *start_.starting_model, holds_nf4(config_.model), world_);
 }
 
 // Each step may be done again after a crash. Damaged checkpoints go first: once the metrics are

@@ -5,7 +5,6 @@
 #include <vector>
 
 #include "checkpoint/stored_model.h"
-#include "checkpoint/weights_hash.h"
 #include "hub/models.h"
 #include "model/hub/adapter_folder.h"
 #include "model/hub/adapter_writer.h"
@@ -34,8 +33,8 @@ bool is_base_of(const fs::path& folder, const Manifest& saved) {
     // A commit on the hub never changes, though the cache may have let go of it.
     if (hub_name_of(folder) && !saved.identity.fork) return true;
     fetch_weights(folder);
-    const auto weights = with_any_vocabulary(open_model_weights(folder), stored.vocab_size);
-    return weights_hash(shape, *weights) == saved.identity.start_hash;
+    return as_starting_model(with_any_vocabulary(open_model_weights(folder), stored.vocab_size),
+                             saved) != nullptr;
   } catch (const Error&) {
     return false;
   }
@@ -97,7 +96,10 @@ void export_adapter(CheckpointReader& checkpoint, const fs::path& folder, DType 
   }
   std::optional<AdapterBase> base = named_base(saved);
   const std::unique_ptr<WeightSource> kept = base ? nullptr : kept_base(checkpoint);
-  if (!base) base = kept ? AdapterBase{.weights = kept.get()} : former_base(saved);
+  // transformers reads no experts in 4 bits.
+  const bool in_nf4 = has_nf4_base(saved) && saved.shape.num_experts == 0;
+  if (!base)
+    base = kept ? AdapterBase{.weights = kept.get(), .in_nf4 = in_nf4} : former_base(saved);
   write_adapter_folder(folder, saved.shape, saved.lora, checkpoint, dtype, checkpoint.tokens(),
                        *base);
 }

@@ -53,6 +53,7 @@ std::optional<std::string> damage_to_text(const fs::path& file, const fs::path& 
 }  // namespace
 
 std::vector<fs::path> export_names(const ModelOptions& model) {
+  if (model.lora && model.quantize) return {adapter_path("")};
   if (model.lora) return {kRunModel, adapter_path("")};
   return {kRunModel};
 }

@@ -10,7 +10,8 @@
 // Whether the folders that a run exported are still whole.
 namespace lockstep {
 
-// In the run's folder: model, and under LoRA adapter.
+// In the run's folder: model, and under LoRA adapter. QLoRA writes only that, since the merged
+// model would be several times the size of its base.
 std::vector<std::filesystem::path> export_names(const ModelOptions& model);
 
 // Which file is missing or cut short, if any. `checkpoint` is the one that it was made from, and

@@ -57,9 +57,12 @@ void add_datasets(hid_t file, std::span<ShardPart> parts) {
 
   for (ShardPart& part : parts) {
     const std::string name = fmt::format("{}/{}/{}", part.state, part.tensor, part.first);
-    Handle dataset(H5Dcreate2(file, name.c_str(), H5T_IEEE_F32LE, vector_space(part.count),
-                              with_groups, reserved, H5P_DEFAULT),
-                   H5Dclose);
+    const bool plain = part.encoding == Encoding::fp32;
+    Handle dataset(
+        H5Dcreate2(file, name.c_str(), plain ? H5T_IEEE_F32LE : H5T_STD_U8LE,
+                   vector_space(plain ? part.count : encoded_bytes(part.encoding, part.count)),
+                   with_groups, reserved, H5P_DEFAULT),
+        H5Dclose);
     set_attribute(dataset, "shape", part.shape);
     if (const auto [first, count] = part.columns; count != 0) {
       set_attribute(dataset, "columns", {first, count});

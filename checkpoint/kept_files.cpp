@@ -6,11 +6,13 @@
 #include "checkpoint/shard_file.h"
 #include "checkpoint/weights_hash.h"
 #include "core/file.h"
+#include "core/half.h"
 #include "core/integers.h"
 #include "data/tokenizer/read_tokenizer.h"
 #include "model/hub/model_writer.h"
 #include "model/hub/staged_folder.h"
 #include "model/parameters.h"
+#include "model/quantized_weights.h"
 #include "parallel/comm/agreement.h"
 
 namespace lockstep {
@@ -37,20 +39,46 @@ struct RankShare {
   std::vector<Parameter> parameters;  // of the plan's parts
 };
 
+// The narrowest that holds elements [first, end) exactly.
+Encoding lossless_encoding(WeightSource& weights, const Parameter& parameter, int64_t first,
+                           int64_t end) {
+  constexpr int64_t kCheckedAtOnce = int64_t{1} << 20;
+  std::vector<float> values;
+  const auto holds_all = [&](DType dtype) {
+    const auto is_exact = [dtype](float value) { return rounded_to(dtype, value) == value; };
+    for (int64_t next = first; next < end; next += kCheckedAtOnce) {
+      values.resize(std::min(kCheckedAtOnce, end - next));
+      weights.read(parameter, next, values);
+      if (!std::ranges::all_of(values, is_exact)) return false;
+    }
+    return true;
+  };
+  if (holds_all(DType::bf16)) return Encoding::bf16;
+  return holds_all(DType::fp16) ? Encoding::fp16 : Encoding::fp32;
+}
+
 // An even cut of all parameters laid end to end, so that each rank reads few of them.
-RankShare share_of(const ModelShape& shape, const World& world) {
+RankShare share_of(const ModelShape& shape, const World& world, QuantizedWeights* quantized) {
   const int64_t size = ceil_div(parameter_count(shape), world.size());
   const int64_t begin = size * world.rank();
   RankShare share{{.file = shard_name(world.rank())}};
   int64_t before = 0;
   for (const FlatParameter& group : parameter_groups(shape)) {
     for (const Parameter& parameter : group.parameters) {
-      const int64_t first = std::max<int64_t>(begin - before, 0);
-      const int64_t end = std::min(begin + size - before, parameter.size());
+      const bool in_blocks = quantized != nullptr && quantized->is_quantized(parameter);
+      const auto cut = [&](int64_t place) {
+        const int64_t within = std::clamp<int64_t>(place - before, 0, parameter.size());
+        return in_blocks ? round_up(within, kNf4BlockSize) : within;
+      };
+      const int64_t first = cut(begin);
+      const int64_t end = cut(begin + size);
       before += parameter.size();
       if (first >= end) continue;
       share.plan.parts.push_back({kMasters, parameter.name, parameter.shape, first, end - first});
       share.parameters.push_back(parameter);
+      if (quantized == nullptr) continue;
+      share.plan.parts.back().encoding =
+          in_blocks ? Encoding::nf4 : lossless_encoding(*quantized, parameter, first, end);
     }
   }
   return share;
@@ -82,8 +110,10 @@ std::optional<fs::path> kept_tokenizer_for(const fs::path& run_folder, const std
 
 fs::path kept_model_path(const fs::path& run_folder) { return run_folder / "kept" / "start"; }
 
-std::string keep_starting_model(const fs::path& run_folder, Manifest about, WeightSource& weights,
-                                World& world) {
+std::string keep_starting_model(const fs::path& run_folder, Manifest about, WeightSource& source,
+                                bool in_nf4, World& world) {
+  QuantizedWeights quantized(source, about.shape);
+  WeightSource& weights = in_nf4 ? quantized : source;
   const fs::path kept = kept_model_path(run_folder);
   const fs::path partial = kept.parent_path() / ".partial-start";
   run_collectively(world, [&] {
@@ -92,7 +122,7 @@ std::string keep_starting_model(const fs::path& run_folder, Manifest about, Weig
   WeightsHash hash;
   std::string mine;
   run_collectively(world, [&] {
-    const RankShare share = share_of(about.shape, world);
+    const RankShare share = share_of(about.shape, world, in_nf4 ? &quantized : nullptr);
     std::vector<float> block;
     make_folders(partial);
     mine =

@@ -22,9 +22,9 @@ std::optional<std::filesystem::path> kept_tokenizer_for(const std::filesystem::p
                                                         bool inherited);
 
 // Collective: keeps the weights that stay frozen, each rank writing a share. `about` comes without
-// shards. Returns their weights_hash.
+// shards. With `in_nf4` they are kept as model.quantize holds them. Returns their weights_hash.
 std::string keep_starting_model(const std::filesystem::path& run_folder, Manifest about,
-                                WeightSource& weights, World& world);
+                                WeightSource& source, bool in_nf4, World& world);
 
 // Null unless the run has kept, whole as far as sizes tell, the model with this weights_hash.
 std::unique_ptr<CheckpointReader> open_kept_model(const std::filesystem::path& run_folder,

@@ -15,18 +15,29 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Columns, first, count)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(LoraOptions, rank, alpha, targets, dropout,
                                                 modules_to_save, trainable_token_indices)
 
+NLOHMANN_JSON_SERIALIZE_ENUM(Encoding, {{Encoding::fp32, "fp32"},
+                                        {Encoding::bf16, "bf16"},
+                                        {Encoding::fp16, "fp16"},
+                                        {Encoding::nf4, "nf4"}})
+
 void to_json(Json& object, const ShardPart& part) {
   object = {{"state", part.state},        {"tensor", part.tensor}, {"shape", part.shape},
             {"first", part.first},        {"count", part.count},   {"offset", part.offset},
             {"checksums", part.checksums}};
   if (part.columns.count != 0) object["columns"] = part.columns;
+  if (part.encoding != Encoding::fp32) object["encoding"] = part.encoding;
 }
 
 void from_json(const Json& object, ShardPart& part) {
-  part = {object.at("state"),     object.at("tensor"),
-          object.at("shape"),     object.at("first"),
-          object.at("count"),     object.at("offset"),
-          object.at("checksums"), object.value("columns", Columns())};
+  part = {object.at("state"),
+          object.at("tensor"),
+          object.at("shape"),
+          object.at("first"),
+          object.at("count"),
+          object.at("offset"),
+          object.at("checksums"),
+          object.value("columns", Columns()),
+          object.value("encoding", Encoding::fp32)};
 }
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Shard, file, bytes, block_elements, frame_checksum, parts)
@@ -183,6 +194,12 @@ std::vector<std::pair<std::string, std::span<const ParameterShard>>> by_state(
   decltype(by_state(shards)) states = {{kMasters, shards.masters}};
   states.insert(states.end(), shards.optimizer.begin(), shards.optimizer.end());
   return states;
+}
+
+bool has_nf4_base(const Manifest& manifest) {
+  const Settings& settings = manifest.identity.settings;
+  const auto quantize = settings.find("model.quantize");
+  return manifest.lora && quantize != settings.end() && quantize->second != "null";
 }
 
 std::string manifest_text(const Manifest& manifest) {

@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "checkpoint/encoding.h"
 #include "checkpoint/run_state.h"
 #include "core/error.h"
 #include "data/skipped_rows.h"
@@ -46,7 +47,7 @@ struct Columns {
   auto operator<=>(const Columns&) const = default;
 };
 
-// Consecutive fp32 elements of one state of one parameter, or of some of its columns.
+// Consecutive elements of one state of one parameter, or of some of its columns.
 struct ShardPart {
   std::string state;
   std::string tensor;
@@ -56,6 +57,7 @@ struct ShardPart {
   int64_t offset = 0;                  // in the file, in bytes
   std::vector<std::string> checksums;  // one a block
   Columns columns;                     // `first` and `count` are in the row-major order of these
+  Encoding encoding = Encoding::fp32;
 };
 
 struct Shard {
@@ -110,6 +112,9 @@ struct Manifest {
   std::vector<Shard> shards;
   bool is_interim = false;  // saved by the default clock, only to bound what a crash costs
 };
+
+// Whether its adapters were trained on a base in NF4.
+bool has_nf4_base(const Manifest& manifest);
 
 std::string manifest_text(const Manifest& manifest);
 // Throws DamagedCheckpoint, or InputError for a newer format or a file that it may not read.

@@ -11,12 +11,14 @@ namespace lockstep {
 Shard write_shard(const std::filesystem::path& folder, Shard shard, const BlockSource& blocks) {
   write_hdf5_frame(folder / shard.file, shard.parts);
   File file = File::update(folder / shard.file);
+  std::vector<std::byte> buffer;
   for (size_t index = 0; index < shard.parts.size(); ++index) {
     ShardPart& part = shard.parts[index];
     file.seek(part.offset);
     for (int64_t start = 0; start < part.count; start += shard.block_elements) {
       const auto block =
-          std::as_bytes(blocks(index, start, std::min(shard.block_elements, part.count - start)));
+          encoded(part.encoding,
+                  blocks(index, start, std::min(shard.block_elements, part.count - start)), buffer);
       part.checksums.push_back(checksum(block));
       file.write(block);
     }
@@ -30,7 +32,7 @@ Shard write_shard(const std::filesystem::path& folder, Shard shard, const BlockS
 std::string frame_checksum(const File& file, const Shard& shard) {
   std::map<int64_t, int64_t> part_bytes = {{shard.bytes, 0}};
   for (const ShardPart& part : shard.parts) {
-    part_bytes[part.offset] = part.count * size_of(DType::fp32);
+    part_bytes[part.offset] = encoded_bytes(part.encoding, part.count);
   }
   std::vector<std::byte> frame;
   int64_t position = 0;

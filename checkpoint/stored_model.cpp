@@ -4,6 +4,7 @@
 #include <mutex>
 #include <utility>
 
+#include "checkpoint/export_adapter.h"
 #include "checkpoint/kept_files.h"
 #include "checkpoint/newest_good.h"
 #include "checkpoint/weights_hash.h"
@@ -11,8 +12,10 @@
 #include "hub/models.h"
 #include "model/hub/adapter_config.h"
 #include "model/hub/adapter_folder.h"
+#include "model/hub/bitsandbytes.h"
 #include "model/hub/model_folder.h"
 #include "model/merged_weights.h"
+#include "model/quantized_weights.h"
 #include "model/token_tables.h"
 #include "monitor/logs/run_files.h"
 
@@ -25,6 +28,8 @@ namespace fs = std::filesystem;
 fs::path model_folder_at(const fs::path& path) {
   if (is_hugging_face_folder(path)) return path;
   if (is_model_folder(path / kRunModel)) return path / kRunModel;
+  // A QLoRA run exports no merged model.
+  if (is_adapter_folder(adapter_path(path))) return adapter_path(path);
   std::error_code unseen;
   if (!fs::exists(path, unseen)) refuse("{} does not exist", path.string());
   if (has_identity(path)) refuse("the run in {} has no checkpoint yet", path.string());
@@ -128,6 +133,21 @@ class AdaptedModel final : public WeightSource {
   MergedWeights merged_;
 };
 
+// QuantizedWeights, with the source that it reads.
+class QuantizedModel final : public WeightSource {
+ public:
+  QuantizedModel(std::unique_ptr<WeightSource> source, const ModelShape& shape)
+      : source_(std::move(source)), quantized_(*source_, shape) {}
+
+  void read(const Parameter& parameter, int64_t first, std::span<float> values) override {
+    quantized_.read(parameter, first, values);
+  }
+
+ private:
+  std::unique_ptr<WeightSource> source_;
+  QuantizedWeights quantized_;
+};
+
 std::unique_ptr<WeightSource> weights_if_unchanged(const fs::path& path, const Manifest& run) {
   const std::string& hash = run.identity.start_hash;
   try {
@@ -135,8 +155,8 @@ std::unique_ptr<WeightSource> weights_if_unchanged(const fs::path& path, const M
     const auto checkpoint = unverified_checkpoint_at(locate_model(path));
     if (checkpoint && checkpoint->manifest().identity.start_hash == hash) return nullptr;
     StoredModel model = open_model(path, [](std::string_view) {});
-    auto weights = with_any_vocabulary(std::move(model.weights), model.shape.vocab_size);
-    return weights_hash(run.shape, *weights) == hash ? std::move(weights) : nullptr;
+    return as_starting_model(with_any_vocabulary(std::move(model.weights), model.shape.vocab_size),
+                             run);
   } catch (const InputError&) {
     return nullptr;
   }
@@ -223,6 +243,25 @@ ModelShape stored_model_shape(const fs::path& path) {
 LoraOptions stored_lora(const fs::path& path) {
   const auto checkpoint = unverified_checkpoint_at(path);
   return checkpoint ? checkpoint->manifest().lora : LoraOptions();
+}
+
+bool has_adapters(const fs::path& path) {
+  const auto checkpoint = unverified_checkpoint_at(path);
+  return checkpoint ? static_cast<bool>(checkpoint->manifest().lora)
+                    : is_adapter_folder(model_folder_at(path));
+}
+
+bool is_stored_in_nf4(const fs::path& path) {
+  const auto checkpoint = unverified_checkpoint_at(path);
+  return checkpoint ? has_nf4_base(checkpoint->manifest())
+                    : is_nf4_folder(weights_folder_of(model_folder_at(path)));
+}
+
+std::unique_ptr<WeightSource> as_starting_model(std::unique_ptr<WeightSource> weights,
+                                                const Manifest& run) {
+  if (has_nf4_base(run)) weights = std::make_unique<QuantizedModel>(std::move(weights), run.shape);
+  return weights_hash(run.shape, *weights) == run.identity.start_hash ? std::move(weights)
+                                                                      : nullptr;
 }
 
 std::optional<fs::path> stored_model_origin(const fs::path& path) {

@@ -16,6 +16,7 @@
 namespace lockstep {
 
 class CheckpointReader;
+struct Manifest;
 
 struct StoredModel {
   std::filesystem::path folder;  // the model folder, adapter or checkpoint that is read
@@ -60,6 +61,16 @@ ModelShape stored_model_shape(const std::filesystem::path& path);
 
 // Those of a run or checkpoint; off for a Hugging Face folder.
 LoraOptions stored_lora(const std::filesystem::path& path);
+
+// Whether it is a PEFT adapter, or a run or checkpoint of LoRA.
+bool has_adapters(const std::filesystem::path& path);
+
+// Whether it, or the base of its adapters, is stored in NF4.
+bool is_stored_in_nf4(const std::filesystem::path& path);
+
+// Null unless the weights, quantized if the run's base is, have the hash of the run's frozen model.
+std::unique_ptr<WeightSource> as_starting_model(std::unique_ptr<WeightSource> weights,
+                                                const Manifest& run);
 
 // TokenFacts::origin alone.
 std::optional<std::filesystem::path> stored_model_origin(const std::filesystem::path& path);

@@ -13,6 +13,7 @@
 #include "core/json.h"
 #include "data/validation_loader.h"
 #include "inference/inference_placement.h"
+#include "model/lora_start.h"
 #include "parallel/comm/agreement.h"
 #include "train/setup/warnings.h"
 #include "train/step/step_runner.h"
@@ -93,8 +94,10 @@ bool swap_in_reference(const Config& config, ShardedModel& model, World& world,
     notify(fmt::format("there are no rewards to give: {}", error.what()));
     return false;
   }
-  if (reference) model.fill_frozen(*reference);
-  return reference != nullptr;
+  if (!reference) return false;
+  LoraStart with_idle_adapters(*reference, config.model, 0);
+  model.fill_frozen(with_idle_adapters);
+  return true;
 }
 
 }  // namespace
@@ -113,11 +116,11 @@ std::vector<SourceLoss> evaluate_sources(const Config& config, WeightSource& wei
                               notify);
   for (const auto& [path, hash] : data.fingerprints()) require_same_on_all_ranks(path, hash, world);
   if (data.has_text()) warn_if_bytes_are_a_guess(config, notify);
-  ShardedModel model(config.model, config.train, config.parallel, config.data.seq_len, placement,
-                     ShardedModel::Use::frozen);
+  ShardedModel model(config.model, config.train, config.parallel, config.data.seq_len, placement);
   model.fill_frozen(weights);
-  notify(fmt::format("evaluating in {} on {}, in rows of {} tokens",
+  notify(fmt::format("evaluating in {}{} on {}, in rows of {} tokens",
                      config.train.precision_name(placement.precision),
+                     config.model.quantize ? " with NF4 weights" : "",
                      placement.backend->device().name(), config.data.seq_len));
 
   SourceScorer scorer(data, model, world, notify);

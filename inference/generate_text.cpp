@@ -150,7 +150,7 @@ void generate_text(const Config& config, const StoredModel& model, const TextReq
   const auto alone = make_single_world();
   const Placement placement = place_for_inference(config, *alone, notify);
   const ModelShape& shape = config.model.shape;
-  CachedDecoder decoder(shape, *model.weights, placement.precision,
+  CachedDecoder decoder(config.model, *model.weights, placement.precision,
                         positions_for(prompts, request.generation.max_tokens, shape),
                         *placement.backend, *placement.mesh);
 
@@ -169,11 +169,14 @@ void generate_text(const Config& config, const StoredModel& model, const TextReq
         fmt::format("warning: {} of the samples ended early, at model.max_position_embeddings ({})",
                     cut_short, shape.max_position_embeddings));
   }
-  notify(fmt::format("{} tokens in {:.2f} s, {:.1f} a second, in {} on {}; the KV cache held {}",
-                     format_count(tokens), seconds, static_cast<double>(tokens) / seconds,
-                     name_of(placement.precision), placement.backend->device().name(),
-                     format_bytes(decoder.cache().most_blocks_in_use() * kBlockTokens *
-                                  cache_bytes_per_token(shape, placement.precision))));
+  notify(
+      fmt::format("{} tokens in {:.2f} s, {:.1f} a second, in {}{} on {}; the weights took {}, and "
+                  "the KV cache held {}",
+                  format_count(tokens), seconds, static_cast<double>(tokens) / seconds,
+                  name_of(placement.precision), config.model.quantize ? " with NF4 weights" : "",
+                  placement.backend->device().name(), format_bytes(decoder.weight_bytes()),
+                  format_bytes(decoder.cache().most_blocks_in_use() * kBlockTokens *
+                               cache_bytes_per_token(shape, placement.precision))));
 }
 
 }  // namespace lockstep

@@ -1,6 +1,7 @@
 #include "launch/command.h"
 
 #include "checkpoint/same_input.h"
+#include "checkpoint/unmerged_model.h"
 #include "config/keys.h"
 #include "core/error.h"
 #include "core/output.h"
@@ -28,6 +29,7 @@ std::string evaluation_line(const Invocation& call) {
   run_collectively(call.world, [&] {
     model = open_model(call.value("MODEL"), notify);
     config = evaluation_config(model, call.values.at("--data"), call.values.at("--set"), notify);
+    if (config.model.quantize) config.model.lora = unmerge_adapters(model);
   });
   // Each rank looks for a run's newest checkpoint by itself, while the run may be saving another.
   require_same_model("MODEL", model.folder, call.world);

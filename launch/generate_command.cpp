@@ -5,6 +5,7 @@
 #include <limits>
 #include <system_error>
 
+#include "checkpoint/unmerged_model.h"
 #include "core/error.h"
 #include "core/output.h"
 #include "core/utf8.h"
@@ -78,8 +79,9 @@ ExitStatus run_generate(const Invocation& call) {
 
 void print_samples(const Invocation& call, const Print& print) {
   TextRequest request = request_of(call);
-  const StoredModel model = open_model(call.value("MODEL"), call.notify);
-  const Config config = generation_config(model, call.values.at("--set"), call.notify);
+  StoredModel model = open_model(call.value("MODEL"), call.notify);
+  Config config = generation_config(model, call.values.at("--set"), call.notify);
+  if (config.model.quantize) config.model.lora = unmerge_adapters(model);
   if (!call.has("--seed")) request.generation.seed = config.run.seed;
   generate_text(config, model, request, print, call.notify);
 }

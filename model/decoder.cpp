@@ -16,11 +16,7 @@ Decoder::Decoder(const ModelOptions& options, TensorGroup tensor, ExpertPart par
 
 Decoder::~Decoder() = default;
 
-std::vector<FlatParameter> Decoder::flats(bool frozen) const {
-  std::vector<FlatParameter> all = model_->flats();
-  for (FlatParameter& flat : all) flat.frozen |= frozen;
-  return all;
-}
+const std::vector<FlatParameter>& Decoder::flats() const { return model_->flats(); }
 
 const std::vector<Unit>& Decoder::units() const { return model_->units(); }
 

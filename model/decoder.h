@@ -31,8 +31,7 @@ class Decoder {
   Decoder(const Decoder&) = delete;
   Decoder& operator=(const Decoder&) = delete;
 
-  // All of them frozen, if asked.
-  std::vector<FlatParameter> flats(bool frozen) const;
+  const std::vector<FlatParameter>& flats() const;
   const std::vector<Unit>& units() const;
   // Which block a unit is, from 0. None for the embedding and the head.
   std::optional<int64_t> layer_of(size_t unit) const;

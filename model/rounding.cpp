@@ -45,11 +45,13 @@ bool rounding_keeps_update(const ModelShape& shape, WeightSource& weights, Weigh
   return true;
 }
 
-DType lossless_type(const ModelShape& shape, WeightSource& weights) {
+DType lossless_type(const ModelShape& shape, WeightSource& weights,
+                    const std::set<std::string>& left_out) {
   const auto is_exact = [](float value) { return rounded_to(DType::bf16, value) == value; };
   std::vector<float> values;
   for (const FlatParameter& group : parameter_groups(shape)) {
     for (const Parameter& parameter : group.parameters) {
+      if (left_out.contains(parameter.name)) continue;
       for (int64_t first = 0; first < parameter.size(); first += kRoundedAtOnce) {
         values.resize(std::min(kRoundedAtOnce, parameter.size() - first));
         weights.read(parameter, first, values);

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <set>
+#include <string>
+
 #include "core/dtype.h"
 #include "model/options.h"
 #include "model/weight_source.h"
@@ -12,7 +15,8 @@ namespace lockstep {
 bool rounding_keeps_update(const ModelShape& shape, WeightSource& weights, WeightSource& start,
                            DType dtype);
 
-// bf16 if that holds every weight exactly, or else fp32.
-DType lossless_type(const ModelShape& shape, WeightSource& weights);
+// bf16 if that holds every weight exactly but the named ones, or else fp32.
+DType lossless_type(const ModelShape& shape, WeightSource& weights,
+                    const std::set<std::string>& left_out = {});
 
 }  // namespace lockstep

@@ -83,7 +83,8 @@ void add_summary(Page& page, const Plan& plan, const PlanTotals& totals) {
   }
   if (config.model.lora) {
     page.text +=
-        fmt::format(", frozen, and {} in adapters", format_count(totals.trained_parameters));
+        fmt::format(", frozen{}, and {} in adapters", config.model.quantize ? " in NF4" : "",
+                    format_count(totals.trained_parameters));
   }
   page.text += fmt::format(", in {}, on {} {} rank{} ({} a node): {}\n",
                            plan.config.train.precision_name(plan.precision), cluster.ranks,

@@ -110,6 +110,13 @@ ValueKind<T> or_unset(const ValueKind<T>& kind) {
           [write = kind.write](const T& value) { return value == 0 ? "null" : write(value); }};
 }
 
+ValueKind<bool> nf4_or_null() {
+  return {[](const Setting& setting) {
+            return !setting.is_null() && index_of_word(setting, {"nf4"}) == 0;
+          },
+          [](bool nf4) { return std::string(nf4 ? "\"nf4\"" : "null"); }};
+}
+
 }  // namespace
 
 std::vector<Key> model_keys(ModelOptions& model) {
@@ -127,6 +134,7 @@ std::vector<Key> model_keys(ModelOptions& model) {
     }
   }
   keys.push_back(key("model.dropout", model.dropout, number(0, 0.999)));
+  keys.push_back(key("model.quantize", model.quantize, nf4_or_null()));
   return keys;
 }
 

@@ -1,5 +1,7 @@
 #include "inference/generation/cached_attention.h"
 
+#include "autograd/nf4_products.h"
+
 namespace lockstep {
 
 std::optional<Var> CachedAttention::attend(Tape& tape, size_t layer, const Tensor& qkv,
@@ -36,7 +38,7 @@ std::optional<Var> CachedAttention::attend_latent(Tape& tape, size_t layer, cons
   const int64_t qk_size = shape_.qk_head_size();
   const int64_t v_size = shape_.v_head_size();
   const int64_t nope = qk_size - rope;
-  const View up = kv_b.value();
+  const Tensor up = expanded(tape, kv_b, q.dtype);
   const Tensor queries = tape.per_token(q.dtype, q.rows, heads * cached.cols);
   for (int64_t head = 0; head < heads; ++head) {
     kernels.matmul({.a = q.col_range(head * qk_size, nope),

@@ -83,16 +83,17 @@ class Upload {
 
 }  // namespace
 
-CachedDecoder::CachedDecoder(const ModelShape& shape, WeightSource& weights, DType precision,
+CachedDecoder::CachedDecoder(ModelOptions model, WeightSource& weights, DType precision,
                              int64_t positions, Backend& backend, Mesh& mesh)
-    : model_{.shape = shape},
+    : model_(std::move(model)),
       positions_(positions),
       backend_(backend),
       decoder_(model_, TensorGroup(mesh.tensor()), {},
                make_expert_group(mesh.along(Axis::expert), false)),
-      state_(decoder_.flats(true), precision, {.zero_stage = 0}, backend, mesh),
-      cache_(shape, precision, backend) {
-  require(mesh.layout().ranks() == 1, "generation runs on one rank");
+      state_(decoder_.flats(), precision, {.zero_stage = 0}, backend, mesh),
+      cache_(model_.shape, precision, backend) {
+  require(mesh.layout().ranks() == 1 && model_.frozen,
+          "generation runs a frozen model on one rank");
   decoder_.bind(state_.buffers(), positions, backend);
   state_.fill_frozen([&](const Parameter& parameter, int64_t first, std::span<float> values) {
     weights.read(parameter, first, values);
@@ -143,7 +144,8 @@ View CachedDecoder::run(std::span<const Continuation> batch, bool decodes) {
     return Var{};
   };
 
-  const TapeContext context{backend_, room_for(std::ssize(pass.ids))};
+  const TapeContext context{
+      .backend = backend_, .token_capacity = room_for(std::ssize(pass.ids)), .decodes = decodes};
   Tensor x;
   for (size_t unit = 0; unit < decoder_.units().size(); ++unit) {
     x = Tape(context, Keep::nothing).forward(decoder_.function(unit, &inputs), std::move(x));

@@ -22,7 +22,7 @@ struct Continuation {
 class CachedDecoder {
  public:
   // No sequence will have more than `positions` tokens in the cache.
-  CachedDecoder(const ModelShape& shape, WeightSource& weights, DType precision, int64_t positions,
+  CachedDecoder(ModelOptions model, WeightSource& weights, DType precision, int64_t positions,
                 Backend& backend, Mesh& mesh);
 
   // For empty tables: the prompts are packed, and attend as documents do in training.
@@ -32,6 +32,7 @@ class CachedDecoder {
 
   const ModelShape& shape() const { return model_.shape; }
   int64_t positions() const { return positions_; }
+  int64_t weight_bytes() const { return state_.bytes(Place::device); }
   const KvCache& cache() const { return cache_; }
 
  private:

@@ -12,6 +12,7 @@
 #include "hub/datasets.h"
 #include "launch/config/hub_files.h"
 #include "launch/config/resolve_model.h"
+#include "launch/config/resolve_quantization.h"
 #include "launch/config/user_settings.h"
 
 namespace lockstep {
@@ -37,9 +38,14 @@ KeyList with_token_keys(KeyList keys) {
 }
 
 // Later assignments win.
-std::vector<std::string> inherited_from(const StoredModel& model, const KeyList& keys) {
+std::vector<std::string> inherited_from(const StoredModel& model, const KeyList& keys,
+                                        const UserSettings& own) {
   std::vector<std::string> assignments = {"model.init_from=" + json_string(model.folder.string())};
-  if (const std::optional<DType> type = inference_type(model)) {
+  const bool quantizes = own.mentions("model.quantize") ? own.given("model.quantize") != nullptr
+                                                        : is_stored_in_nf4(model.folder);
+  if (quantizes) assignments.emplace_back("model.quantize=nf4");
+  // Adapters that stay apart lose nothing to the rounding of the base.
+  if (const std::optional<DType> type = quantizes ? model.precision : inference_type(model)) {
     assignments.push_back(fmt::format("train.precision={}", name_of(*type)));
   }
   if (!model.settings.empty() && !model.settings.contains("run.defaults_version")) {
@@ -81,6 +87,8 @@ Config resolved(const UserSettings& settings) {
   resolve_stored_model(config, settings);
   config.model.lora = {};
   config.model.dropout = 0;
+  config.model.frozen = true;
+  check_quantization(config, settings);
   return config;
 }
 
@@ -95,9 +103,10 @@ Config evaluation_config(const StoredModel& model, std::span<const std::string> 
   KeyList used = inherited;
   used.insert(used.end(), {"data.cache_dir", "data.cache_max_gb", "data.prepare_threads",
                            "train.global_batch", "train.reproducible", "parallel."});
-  check_overrides(UserSettings(overrides), used, notify);
+  const UserSettings own(overrides);
+  check_overrides(own, used, notify);
 
-  std::vector<std::string> assignments = inherited_from(model, inherited);
+  std::vector<std::string> assignments = inherited_from(model, inherited, own);
   // Enough rows at a time to keep many ranks busy.
   assignments.emplace_back("train.global_batch=64");
   assignments.insert(assignments.end(), overrides.begin(), overrides.end());
@@ -124,8 +133,9 @@ Config evaluation_config(const StoredModel& model, std::span<const std::string> 
 
 Config generation_config(const StoredModel& model, std::span<const std::string> overrides,
                          const Notify& notify) {
-  check_overrides(UserSettings(overrides), with_token_keys({"run.seed"}), notify);
-  std::vector<std::string> assignments = inherited_from(model, with_token_keys({}));
+  const UserSettings own(overrides);
+  check_overrides(own, with_token_keys({"run.seed"}), notify);
+  std::vector<std::string> assignments = inherited_from(model, with_token_keys({}), own);
   assignments.insert(assignments.end(), overrides.begin(), overrides.end());
   const UserSettings settings(assignments);
   Config config = resolved(settings);

@@ -8,6 +8,7 @@
 #include "core/file.h"
 #include "data/tokenizer.h"
 #include "launch/config/resolve_lora.h"
+#include "launch/config/resolve_quantization.h"
 #include "launch/config/resolve_shape.h"
 #include "launch/config/resolve_tokens.h"
 #include "model/hub/model_config.h"
@@ -23,6 +24,7 @@ struct Inheritance {
   fs::path from;
   ModelShape shape;
   std::string tokenizer;
+  bool in_nf4 = false;
 };
 
 bool has_begun(const RunOptions& run) {
@@ -44,7 +46,9 @@ std::optional<Inheritance> find_inheritance(const Config& config, const UserSett
   const auto& start = config.run.fork_from ? config.run.fork_from : config.model.init_from;
   if (!start) return std::nullopt;
   try {
-    return Inheritance{*start, stored_model_shape(*start), tokenizer_of(*start)};
+    // Only a fork takes adapters unmerged, and merged weights are no longer those of the base.
+    return Inheritance{*start, stored_model_shape(*start), tokenizer_of(*start),
+                       is_stored_in_nf4(*start) && (config.run.fork_from || !has_adapters(*start))};
   } catch (const InputError& error) {
     // A folder that is still a model is judged as one, since its weights may yet be read.
     if (!has_begun(config.run) || is_hugging_face_folder(*start)) {
@@ -56,7 +60,7 @@ std::optional<Inheritance> find_inheritance(const Config& config, const UserSett
   const fs::path record = config.run.dir / kRunConfig;
   if (!path_exists(record)) return std::nullopt;
   const Config earlier = UserSettings(record, {}).to_config();
-  return Inheritance{record, earlier.model.shape, earlier.data.tokenizer};
+  return Inheritance{record, earlier.model.shape, earlier.data.tokenizer, earlier.model.quantize};
 }
 
 void resolve_tokenizer(Config& config, const std::optional<Inheritance>& inheritance,
@@ -98,6 +102,7 @@ void resolve_model(Config& config, const UserSettings& settings) {
   check_shape(model.shape, settings);
   resolve_lora(model, settings);
   choose_trained_rows(config, settings);
+  resolve_quantization(config, settings, inheritance && inheritance->in_nf4);
 }
 
 void resolve_stored_model(Config& config, const UserSettings& settings) {

@@ -23,4 +23,14 @@ std::unique_ptr<WeightSource> open_adapted_weights(const std::filesystem::path& 
                                                    const ModelShape& base_shape,
                                                    std::unique_ptr<WeightSource> base);
 
+// What the adapter adds to the blocks' projections, as the adapters of a run with these options.
+struct AdapterFactors {
+  LoraOptions lora;
+  std::unique_ptr<WeightSource> weights;
+};
+
+// Refuses an adapter that changes a projection in any other way.
+AdapterFactors open_adapter_factors(const std::filesystem::path& folder,
+                                    const ModelShape& base_shape);
+
 }  // namespace lockstep

@@ -88,6 +88,8 @@ void write_adapter_folder(const fs::path& folder, const ModelShape& shape, const
     write_token_files(staged, tokens);
     write_tensor_file(staged / kAdapterWeightsFile, tensors, adapters, dtype);
     if (base.weights == nullptr) return;
+    if (base.in_nf4)
+      return write_nf4_model_folder(staged / kAdapterBaseFolder, shape, *base.weights, tokens);
     write_model_folder(staged / kAdapterBaseFolder, shape, *base.weights,
                        lossless_type(shape, *base.weights), tokens);
   });

@@ -13,6 +13,7 @@ struct AdapterBase {
   std::string revision;
   // In place of those, where no folder holds the model: it is written inside the adapter's.
   WeightSource* weights = nullptr;
+  bool in_nf4 = false;      // how those weights are written
   bool multimodal = false;  // so that the adapted modules lie one level deeper
 };
 

@@ -1,4 +1,5 @@
 #include "model/hub/model_config.h"
+#include "model/hub/bitsandbytes.h"
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
@@ -21,9 +22,9 @@ using nlohmann::json;
 void refuse_other_models(const ConfigFile& file) {
   file.allow_only("architectures", json::array({file.family().architecture}));
   if (const json quantization = file.at("quantization_config");
-      !quantization.is_null() &&
+      !quantization.is_null() && !is_four_bit_config(quantization) &&
       !(quantization.contains("quant_method") && quantization["quant_method"] == "fp8")) {
-    refuse("{}: quantization_config is {:.200}, but the only quant_method that is read is fp8",
+    refuse("{}: quantization_config is {:.200}, but only fp8 and 4-bit bitsandbytes are read",
            file.path(), quantization.dump());
   }
   file.allow_only("rope_interleaved", false);

@@ -13,6 +13,7 @@
 #include "core/file.h"
 #include "model/family.h"
 #include "model/file_names.h"
+#include "model/hub/bitsandbytes.h"
 #include "model/hub/block_scales.h"
 #include "model/hub/file_tensors.h"
 #include "model/hub/model_config.h"
@@ -48,6 +49,7 @@ class FolderWeights final : public WeightSource {
     } else {
       refuse_without_weights(folder_);
     }
+    attach_four_bit_states(entries_);
     attach_block_scales(folder_ / kConfigJson, entries_);
     const std::vector<FileTensor> expected = model_file_tensors(shape_);
     if (shape_.tie_word_embeddings) tie_head(expected.front().stored.name);
@@ -126,7 +128,7 @@ class FolderWeights final : public WeightSource {
 
   void locate(const std::vector<FileTensor>& tensors) {
     std::set<std::string> expected;
-    for (const auto& [stored, parts, transposed] : tensors) {
+    for (const auto& [stored, parts, transposed, always_fp32] : tensors) {
       const auto found = entries_.find(stored.name);
       if (found == entries_.end() && parts.size() == 1 && locate_in_stack(parts.front(), expected))
         continue;
@@ -134,11 +136,15 @@ class FolderWeights final : public WeightSource {
       if (found == entries_.end()) refuse_missing(stored.name);
       const Entry& entry = found->second;
       expected.insert(stored.name);
-      check_shape(entry, stored, entry.tensor.shape);
+      // bitsandbytes stores every matrix as [outputs, inputs].
+      const bool turned_back = transposed && entry.four_bit;
+      std::vector<int64_t> shape = entry.tensor.shape;
+      if (turned_back) std::ranges::reverse(shape);
+      check_shape(entry, stored, shape);
       if (parts.empty()) check_zeros(entry, stored);
       int64_t first = 0;
       for (const Parameter& part : parts) {
-        places_.emplace(part.name, Location{&entry, part.shape, first, transposed});
+        places_.emplace(part.name, Location{&entry, part.shape, first, transposed && !turned_back});
         first += part.size();
       }
     }

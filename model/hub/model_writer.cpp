@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <nlohmann/json.hpp>
 #include <set>
 #include <string>
 #include <string_view>
@@ -9,10 +10,13 @@
 
 #include "core/error.h"
 #include "core/file.h"
+#include "model/hub/bitsandbytes.h"
 #include "model/hub/model_folder.h"
 #include "model/hub/safetensors.h"
 #include "model/hub/staged_folder.h"
 #include "model/hub/tensor_writer.h"
+#include "model/quantized_weights.h"
+#include "model/rounding.h"
 
 namespace lockstep {
 namespace {
@@ -125,7 +129,7 @@ std::optional<DType> type_of_own_export(const fs::path& folder) {
       if (!header.written_by_lockstep || header.tensors.empty()) return std::nullopt;
       // Buffers are fp32 in a file of any type.
       for (const auto& [name, tensor] : header.tensors) {
-        if (tensor.dtype != DType::fp32) return tensor.dtype;
+        if (tensor.dtype != DType::fp32 && is_floating(tensor.dtype)) return tensor.dtype;
       }
       return DType::fp32;
     } catch (const InputError&) {
@@ -174,6 +178,22 @@ void write_model_folder(const fs::path& folder, const ModelShape& shape, WeightS
     replace_file(staged / kGenerationConfig, generation_config_text(known));
     write_token_files(staged, tokens);
     write_weights(staged, cut_into_shards(shape, shard_bytes / size_of(dtype)), weights, dtype);
+  });
+}
+
+void write_nf4_model_folder(const fs::path& folder, const ModelShape& shape, WeightSource& weights,
+                            const TokenFacts& tokens) {
+  const std::set<std::string> in_nf4 = quantized_names(shape);
+  const DType dtype = lossless_type(shape, weights, in_nf4);
+  publish_folder(folder, [&](const fs::path& staged) {
+    const TokenFacts known = within_vocabulary(tokens, shape.vocab_size);
+    nlohmann::json config = nlohmann::json::parse(config_json_text(shape, dtype, known));
+    config["quantization_config"] = nf4_config_json(dtype);
+    replace_file(staged / kConfigJson, config.dump(2) + '\n');
+    replace_file(staged / kGenerationConfig, generation_config_text(known));
+    write_token_files(staged, tokens);
+    write_tensor_file(staged / kSingleWeightsFile, model_file_tensors(shape), weights, dtype,
+                      in_nf4);
   });
 }
 

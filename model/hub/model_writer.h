@@ -32,5 +32,8 @@ void write_token_files(const std::filesystem::path& folder, const TokenFacts& to
 void write_model_folder(const std::filesystem::path& folder, const ModelShape& shape,
                         WeightSource& weights, DType dtype, const TokenFacts& tokens,
                         int64_t shard_bytes = kModelShardBytes);
+// The same with the blocks' matrices in NF4, as bitsandbytes saves them, and nothing else rounded.
+void write_nf4_model_folder(const std::filesystem::path& folder, const ModelShape& shape,
+                            WeightSource& weights, const TokenFacts& tokens);
 
 }  // namespace lockstep

@@ -72,12 +72,14 @@ std::vector<int64_t> numbers_of(const File& file, const std::string& name, const
 DType dtype_of(const File& file, const std::string& name, const json& entry) {
   const auto dtype = entry.find("dtype");
   if (dtype == entry.end() || !dtype->is_string()) refuse_damaged(file, name + " has no dtype");
-  if (is_derived_table(name) && (*dtype == "BOOL" || *dtype == "U8")) return DType::byte;
+  if (*dtype == "U8" || (is_derived_table(name) && *dtype == "BOOL")) return DType::byte;
   if (*dtype == "F8_E4M3") return DType::e4m3;
   const auto* known = std::find(kDTypeNames.begin(), kDTypeNames.end(), dtype->get<std::string>());
   if (known == kDTypeNames.end()) {
-    refuse("{}: {} is stored as {}; only F32, BF16, F16 and F8_E4M3 can be read",
-           file.path().string(), name, dtype->dump());
+    refuse(
+        "{}: {} is stored as {}; only F32, BF16, F16, F8_E4M3 and bitsandbytes' 4-bit codes can be "
+        "read",
+        file.path().string(), name, dtype->dump());
   }
   return static_cast<DType>(known - kDTypeNames.begin());
 }
@@ -152,9 +154,10 @@ std::string safetensors_header(std::span<const Parameter> parameters,
     const Parameter& parameter = parameters[i];
     const DType dtype = dtypes[i];
     const int64_t end = offset + parameter.size() * size_of(dtype);
-    entries[parameter.name] = {{"dtype", kDTypeNames.at(static_cast<size_t>(dtype))},
-                               {"shape", parameter.shape},
-                               {"data_offsets", {offset, end}}};
+    entries[parameter.name] = {
+        {"dtype", dtype == DType::byte ? "U8" : kDTypeNames.at(static_cast<size_t>(dtype))},
+        {"shape", parameter.shape},
+        {"data_offsets", {offset, end}}};
     offset = end;
   }
   std::string text = entries.dump();

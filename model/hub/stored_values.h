@@ -9,6 +9,8 @@
 
 namespace lockstep {
 
+struct FourBitMatrix;
+
 // One tensor of an open safetensors file, which must outlive it.
 struct StoredValues {
   const File* file = nullptr;
@@ -20,6 +22,7 @@ struct StoredValues {
     int64_t rows = 0;
     int64_t cols = 0;
   } blocks;
+  std::shared_ptr<const FourBitMatrix> four_bit;  // if the file holds its codes
 
   // Elements [first, first + values.size()) in row-major order.
   void read(int64_t first, std::span<float> values) const;

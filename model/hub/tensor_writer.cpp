@@ -2,12 +2,12 @@
 
 #include <algorithm>
 #include <cmath>
-#include <functional>
 #include <vector>
 
 #include "core/error.h"
 #include "core/file.h"
 #include "core/half.h"
+#include "model/hub/bitsandbytes.h"
 #include "model/hub/safetensors.h"
 
 namespace lockstep {
@@ -73,20 +73,34 @@ void append_tensor(File& file, const FileTensor& tensor, WeightSource& weights, 
 }  // namespace
 
 void write_tensor_file(const std::filesystem::path& path, std::span<const FileTensor> tensors,
-                       WeightSource& weights, DType dtype) {
-  // The wider ones go first, so that all are aligned.
+                       WeightSource& weights, DType dtype, const std::set<std::string>& in_nf4) {
+  const auto is_nf4 = [&](const FileTensor& tensor) {
+    return !tensor.parts.empty() && in_nf4.contains(tensor.parts.front().name);
+  };
+  // Those with fp32 values go first, so that all are aligned.
   std::vector<FileTensor> ordered(tensors.begin(), tensors.end());
-  std::stable_partition(ordered.begin(), ordered.end(), std::mem_fn(&FileTensor::always_fp32));
+  std::stable_partition(ordered.begin(), ordered.end(), [&](const FileTensor& tensor) {
+    return tensor.always_fp32 || is_nf4(tensor);
+  });
   std::vector<Parameter> stored;
   std::vector<DType> dtypes;
   for (const FileTensor& tensor : ordered) {
-    stored.push_back(tensor.stored);
-    dtypes.push_back(tensor.type_in(dtype));
+    if (is_nf4(tensor)) {
+      list_nf4_tensors(tensor, stored, dtypes, dtype);
+    } else {
+      stored.push_back(tensor.stored);
+      dtypes.push_back(tensor.type_in(dtype));
+    }
   }
   File file = File::create(path);
   file.write(safetensors_header(stored, dtypes));
-  for (const FileTensor& tensor : ordered)
-    append_tensor(file, tensor, weights, tensor.type_in(dtype));
+  for (const FileTensor& tensor : ordered) {
+    if (is_nf4(tensor)) {
+      append_nf4_tensors(file, tensor, weights, dtype);
+    } else {
+      append_tensor(file, tensor, weights, tensor.type_in(dtype));
+    }
+  }
   file.sync();
 }
 

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <filesystem>
+#include <set>
 #include <span>
+#include <string>
 
 #include "core/dtype.h"
 #include "model/hub/file_tensors.h"
@@ -10,8 +12,9 @@
 namespace lockstep {
 
 // Writes and syncs one safetensors file through a small buffer. Only a transposed tensor is held
-// whole.
+// whole. The parameters `in_nf4` are written as bitsandbytes writes them.
 void write_tensor_file(const std::filesystem::path& path, std::span<const FileTensor> tensors,
-                       WeightSource& weights, DType dtype);
+                       WeightSource& weights, DType dtype,
+                       const std::set<std::string>& in_nf4 = {});
 
 }  // namespace lockstep

@@ -15,7 +15,8 @@ ExpertLinear::ExpertLinear(std::span<const Scope> experts,
   const int64_t rank = model.options().lora.rank;
   const auto slice_on = [&](Split side, int64_t extent) {
     if (side != split) return TensorSlice{};
-    return split_slice(side == Split::row_parallel ? 1 : 0, extent, 1, model.tensor_part());
+    return split_slice(side == Split::row_parallel ? 1 : 0, extent, model.mlp_granule(extent),
+                       model.tensor_part());
   };
   const auto held = [](const TensorSlice& slice, int64_t extent) {
     return slice.count == 0 ? extent : slice.count;
@@ -27,6 +28,7 @@ ExpertLinear::ExpertLinear(std::span<const Scope> experts,
   weights_.cols = held(columns, inputs);
 
   Declaration weights = stacked(Kind::matrix);
+  weights.quantizable = true;
   std::vector<Declaration> downs(outputs.size(), stacked(Kind::lora_down));
   std::vector<Declaration> ups(outputs.size(), stacked(Kind::lora_up));
   for (const Scope& expert : experts) {

@@ -28,15 +28,16 @@ FeedForward::FeedForward(const Scope& scope, const FeedForwardOptions& options)
       gelu_(gelu_form(scope.shape().hidden_act)),
       size_(options.size == 0 ? scope.shape().intermediate_size : options.size),
       up_(scope, inner_outputs(gated_, size_), scope.shape().hidden_size,
-          {options.bias, Split::column_parallel}),
+          {options.bias, Split::column_parallel, scope.model().mlp_granule(size_)}),
       down_(scope, {{"down_proj", scope.shape().hidden_size}}, size_,
-            {options.bias, Split::row_parallel}) {
+            {options.bias, Split::row_parallel, scope.model().mlp_granule(size_)}) {
   require(gated_ || gelu_, "an MLP with SiLU needs a gate");
 }
 
 Var FeedForward::forward(const Pass& pass, Var x) const {
   Tape& tape = pass.tape;
-  const bool fusable = !up_.is_adapted(pass) && !down_.is_adapted(pass);
+  const bool fusable = !up_.is_adapted(pass) && !down_.is_adapted(pass) &&
+                       !pass[up_.weight()].is_quantized() && !pass[down_.weight()].is_quantized();
   Fp8Projection* fp8_up = up_.fp8(pass);
   Fp8Projection* fp8_down = down_.fp8(pass);
   if (fusable && fp8_up != nullptr && fp8_down != nullptr && !gelu_ && !pass[up_.bias()]) {

@@ -54,7 +54,7 @@ Linear::Linear(const Scope& parent, const std::vector<Output>& outputs, int64_t 
   const TensorSlice columns = slice_on(Split::row_parallel, inputs, model.tensor_part());
   input_slice_ = with_count(columns, inputs);
   suits_fp8_ = suits_fp8(outputs, inputs, model.tensor_part().size);
-  Declaration weights{Kind::matrix};
+  Declaration weights{.kind = Kind::matrix, .quantizable = true};
   Declaration biases{Kind::bias};
   std::vector<Projection> projections;
   for (const auto& [name, size] : outputs) {

@@ -8,6 +8,7 @@
 #include "core/error.h"
 #include "core/integers.h"
 #include "model/family.h"
+#include "model/quantized_weights.h"
 
 namespace lockstep::nn {
 
@@ -32,6 +33,11 @@ void Model::add_unit(Unit unit, std::optional<int64_t> layer, const Make& make) 
   units_.push_back(std::move(unit));
   layers_.push_back(layer);
   modules_.push_back(make(root));
+}
+
+int64_t Model::mlp_granule(int64_t size) const {
+  const bool in_blocks = size % kNf4BlockSize == 0 && size / kNf4BlockSize >= tensor_.size;
+  return holds_nf4(options_) && in_blocks ? kNf4BlockSize : 1;
 }
 
 bool Model::trains_whole(const std::string& parameter) const {
@@ -83,17 +89,21 @@ const RotaryEmbedding& Model::rotary_embedding(const RopeSettings& settings) {
 }
 
 void Model::lay_out() {
-  std::map<std::tuple<bool, Storage, size_t>, std::vector<Entry*>> by_flat;
+  std::map<std::tuple<bool, Storage, bool, size_t>, std::vector<Entry*>> by_flat;
   for (Entry& entry : entries_) {
-    by_flat[{entry.of_lora, entry.declaration.storage, entry.readers.front()}].push_back(&entry);
+    const bool quantized = holds_nf4(options_) && entry.declaration.quantizable && !entry.of_lora;
+    by_flat[{entry.of_lora, entry.declaration.storage, quantized, entry.readers.front()}].push_back(
+        &entry);
   }
   for (auto& [key, entries] : by_flat) {
-    const auto [of_lora, storage, owner] = key;
+    const auto [of_lora, storage, quantized, owner] = key;
     FlatParameter flat{.name = units_[owner].name,
-                       .frozen = options_.lora && !of_lora,
+                       .frozen = options_.frozen || (options_.lora && !of_lora),
                        .expert = storage == Storage::experts,
-                       .buffer = storage == Storage::buffer};
+                       .buffer = storage == Storage::buffer,
+                       .quantized = quantized};
     if (storage != Storage::dense) flat.name += flat.expert ? ".experts" : ".buffers";
+    if (quantized) flat.name += ".nf4";
     if (of_lora) flat.name += ".lora";
     std::ranges::stable_sort(entries, {}, [](const Entry* one) { return one->declaration.kind; });
     for (Entry* entry : entries) {

@@ -58,6 +58,7 @@ struct Declaration {
   Storage storage = Storage::dense;
   // With Storage::experts: how many have an equal run of the parts. The handle is then one row.
   int64_t experts = 0;
+  bool quantizable = false;  // model.quantize applies to it
 };
 
 // A chain of units, and all that their modules declare. Sharding, initialisation, files, LoRA and
@@ -84,6 +85,8 @@ class Model {
   Handle declare(Declaration declaration);
   // A parameter that only LoRA has.
   Handle declare_adapter(Declaration declaration);
+  // Where tensor ranks may cut an MLP of this size, so that no block of 4-bit weights is split.
+  int64_t mlp_granule(int64_t size) const;
   bool trains_whole(const std::string& parameter) const;
   // Lets this unit read an earlier one's parameter too.
   void share(const Handle& handle);

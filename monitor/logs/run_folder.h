@@ -54,7 +54,6 @@ class RunFolder {
 
   // For messages. Another run may have taken this name.
   const std::filesystem::path& path() const { return path_; }
-  std::filesystem::path model_path() const { return path_ / kRunModel; }
   // For every change to a file: see RunFolderLock::held.
   const std::filesystem::path& held() const { return lock_.held(); }
   // Throws if the folder is no longer this job's. Any thread may call it.

@@ -84,7 +84,8 @@ ModelShape small_shape(const std::string& family) {
 // Its weights are large, so that attention is sharp and a misplaced key shows.
 struct SmallModel {
   explicit SmallModel(const std::string& family = "llama", int64_t positions = 128)
-      : decoder(small_shape(family), weights, DType::fp32, positions, *backend, *mesh) {}
+      : decoder({.shape = small_shape(family), .frozen = true}, weights, DType::fp32, positions,
+                *backend, *mesh) {}
 
   std::vector<float> logits_after(const Ids& ids) {
     BlockTable table;

@@ -35,7 +35,8 @@ std::string parameters_text(const ModelOptions& model) {
     all += fmt::format(" ({} active)", format_count(active_parameter_count(model.shape)));
   }
   if (!model.lora) return all;
-  return fmt::format("{} in adapters on {}", format_count(trained_parameter_count(model)), all);
+  return fmt::format("{} in adapters on {}{}", format_count(trained_parameter_count(model)), all,
+                     model.quantize ? " in NF4" : "");
 }
 
 }  // namespace

@@ -37,9 +37,11 @@ void export_final_model(const RunFolder& folder, int64_t step, World& world) {
   if (world.is_root()) {
     const auto heartbeat = [&world] { world.heartbeat(); };
     CheckpointReader checkpoint(Catalog(folder.held()).path_of(step), heartbeat);
-    const StoredModel model = model_in_checkpoint(checkpoint.folder(), heartbeat);
-    write_model_folder(folder.held() / kRunModel, model.shape, *model.weights, export_type(model),
-                       model.tokens);
+    if (!has_nf4_base(checkpoint.manifest())) {
+      const StoredModel model = model_in_checkpoint(checkpoint.folder(), heartbeat);
+      write_model_folder(folder.held() / kRunModel, model.shape, *model.weights, export_type(model),
+                         model.tokens);
+    }
     if (checkpoint.manifest().lora)
       export_adapter(checkpoint, adapter_path(folder.held()), DType::fp32);
   }
@@ -72,7 +74,8 @@ void revisit_finished_run(RunContext& run) {
   }
   run.console.say(fmt::format("{}; writing it again from the checkpoint of step {}", damage, step));
   write_exports(run, step);
-  run.console.say(fmt::format("the model is in {}", run.folder.model_path().string()));
+  run.console.say(fmt::format(
+      "the model is in {}", (run.folder.path() / export_names(run.config.model).front()).string()));
 }
 
 }  // namespace lockstep

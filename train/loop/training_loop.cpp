@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "checkpoint/export_damage.h"
 #include "checkpoint/weights_hash.h"
 #include "optim/schedule.h"
 #include "parallel/comm/agreement.h"
@@ -228,7 +229,7 @@ ExitReason TrainingLoop::finish() {
   run_.folder.event(step(), "finish", {{"weights_hash", summary.weights_hash}});
   run_.folder.write_summary(summary);
   const std::filesystem::path model =
-      run_.folder.moved_to().value_or(run_.folder.path()) / kRunModel;
+      run_.folder.moved_to().value_or(run_.folder.path()) / export_names(run_.config.model).front();
   run_.console.say(fmt::format("finished at step {}; the model is in {}", step(), model.string()));
   return {ExitReason::finished};
 }

@@ -14,6 +14,7 @@
 #include "core/integers.h"
 #include "model/flops.h"
 #include "model/part.h"
+#include "model/quantized_weights.h"
 #include "model/saved_modules.h"
 
 namespace lockstep {
@@ -33,10 +34,14 @@ std::vector<int64_t> divisors_of(int64_t number) {
   return divisors;
 }
 
-Fault model_fault(const ParallelOptions& options, const ModelShape& shape) {
+Fault model_fault(const ParallelOptions& options, const ModelOptions& model) {
+  const ModelShape& shape = model.shape;
   if (const Fault fault =
           options.tensor > 1 ? tensor_split_fault(shape, options.tensor) : Fault()) {
     return fmt::format("parallel.tensor {}", *fault);
+  }
+  if (const Fault fault = quantization_fault(model, options.tensor)) {
+    return fmt::format("model.quantize {} under parallel.tensor {}", *fault, options.tensor);
   }
   if (shape.num_experts > 0 && options.expert > shape.num_experts) {
     return fmt::format("parallel.expert is {}, but a layer has only {} experts", options.expert,
@@ -84,7 +89,7 @@ class LayoutJudge {
           "parallel.tensor is {}, but a tensor group must lie inside a node, and one has {}",
           options.tensor, counted_ranks(size));
     }
-    if (Fault fault = model_fault(options, config_.model.shape)) return fault;
+    if (Fault fault = model_fault(options, config_.model)) return fault;
     if (options.expert > 1 && config_.model.shape.num_experts == 0) {
       return fmt::format("parallel.expert is {}, but the model has no experts", options.expert);
     }
@@ -230,7 +235,7 @@ Recompute recompute_of_layer(const TrainOptions& train, int64_t layer) {
 
 std::vector<UnitRange> chunks_of_rank(const ModelOptions& model, const TrainOptions& train,
                                       const ParallelOptions& parallel, int64_t seq_len, int rank) {
-  if (const Fault fault = model_fault(parallel, model.shape)) {
+  if (const Fault fault = model_fault(parallel, model)) {
     refuse("the layout does not suit {}: {}", model.init_from.value_or("the model").string(),
            *fault);
   }

@@ -21,7 +21,7 @@ constexpr int64_t kPaddedTokenMultiple = 64;
 
 ShardedModel::ShardedModel(const ModelOptions& model, const TrainOptions& train,
                            const ParallelOptions& parallel, int64_t seq_len,
-                           const Placement& placement, Use use)
+                           const Placement& placement)
     : train_(train),
       mesh_(*placement.mesh),
       backend_(*placement.backend),
@@ -31,15 +31,15 @@ ShardedModel::ShardedModel(const ModelOptions& model, const TrainOptions& train,
       decoder_(model, TensorGroup(mesh_.tensor()), mesh_.expert_part(),
                make_expert_group(mesh_.along(Axis::expert), train.reproducible)),
       chunks_(chunks_of_rank(model, train, parallel, seq_len, mesh_.pipeline().rank())),
-      state_(make_state(parallel, placement.precision, use)),
+      state_(make_state(parallel, placement.precision)),
       units_(decoder_.units(), chunks_, state_, train.reproducible),
       fp8_(make_fp8_context(train, parallel.zero_stage, mesh_, backend_.device())) {
   decoder_.bind(state_.buffers(), seq_len, backend_);
   decoder_.set_fp8(fp8_.get());
 }
 
-ShardedState ShardedModel::make_state(const ParallelOptions& parallel, DType precision, Use use) {
-  std::vector<FlatParameter> flats = decoder_.flats(use == Use::frozen);
+ShardedState ShardedModel::make_state(const ParallelOptions& parallel, DType precision) {
+  std::vector<FlatParameter> flats = decoder_.flats();
   const std::vector<StageOwnership> owned = stage_ownership(units(), chunks_, flats.size());
   return {std::move(flats), precision, parallel, backend_, mesh_, owned};
 }

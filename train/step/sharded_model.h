@@ -32,12 +32,9 @@ struct MicroBatchIterator {
 // pipeline's schedule. Every call that is not const is collective.
 class ShardedModel {
  public:
-  enum class Use : uint8_t { trained, frozen };
-
   // The placement must outlive it.
   ShardedModel(const ModelOptions& model, const TrainOptions& train,
-               const ParallelOptions& parallel, int64_t seq_len, const Placement& placement,
-               Use use = Use::trained);
+               const ParallelOptions& parallel, int64_t seq_len, const Placement& placement);
   ShardedModel(const ShardedModel&) = delete;
   ShardedModel& operator=(const ShardedModel&) = delete;
 
@@ -77,7 +74,7 @@ class ShardedModel {
   GradientMetrics gradient_metrics() const { return units_.gradient_metrics(); }
 
  private:
-  ShardedState make_state(const ParallelOptions& parallel, DType precision, Use use);
+  ShardedState make_state(const ParallelOptions& parallel, DType precision);
   // `unit_bins`, if any, takes the squares of each unit's output.
   void run(const MicroBatchIterator& batches, bool with_backward, const View& unit_bins = {});
   // `inputs` is null where this rank has no micro-batch.

@@ -28,7 +28,9 @@ std::unique_ptr<Objective> make_objective(const Config& config) {
 }
 
 ModelOptions options_of_frozen(const Config& config, FrozenKind kind) {
-  return {.shape = kind == FrozenKind::teacher ? teacher_shape(config) : config.model.shape};
+  return {.shape = kind == FrozenKind::teacher ? teacher_shape(config) : config.model.shape,
+          .quantize = config.model.quantize,
+          .frozen = true};
 }
 
 // Under LoRA the starting model is there already: it is the trained one without its adapters.
@@ -51,8 +53,7 @@ Trainer::Trainer(const Config& config, const Placement& placement)
       frozen_options_(options_of_frozen(config, objective_->frozen_model().kind)),
       frozen_(needs_weights_of_its_own(config, objective_->frozen_model().kind)
                   ? std::make_unique<ShardedModel>(frozen_options_, config.train, config.parallel,
-                                                   config.data.seq_len, placement,
-                                                   ShardedModel::Use::frozen)
+                                                   config.data.seq_len, placement)
                   : nullptr),
       optimizer_(config.optim, model_.state(), placement.host->kernels(),
                  [&](TensorPart part) {
