@@ -80,9 +80,9 @@ class Ops : public ::testing::Test {
 
   // A norm, a gated MLP with dropout, and the residual around them.
   Function mlp_block() {
-    return [gain = weight(1, 5), up = weight(14, 5), down = weight(5, 7), drop = dropout()](
+    return [scales = weight(1, 5), up = weight(14, 5), down = weight(5, 7), drop = dropout()](
                Tape& tape, const Var& x) {
-      const Var gated = swiglu(tape, linear(tape, norm(tape, x, {gain, 1e-5F}), up));
+      const Var gated = swiglu(tape, linear(tape, norm(tape, x, {scales, 1e-5F}), up));
       return residual(tape, x, {.value = linear(tape, gated, down), .dropout = drop});
     };
   }
@@ -114,10 +114,10 @@ TEST_F(Ops, Linear) {
 TEST_F(Ops, Swiglu) { expect_finite_differences(swiglu, input(10)); }
 
 TEST_F(Ops, RmsNorm) {
-  const Weight weight = weight(1, 5);
+  const Weight scales = weight(1, 5);
   expect_finite_differences(
       [&](Tape& t, const Var& x) {
-        return norm(t, x, {gain, 0.1F});
+        return norm(t, x, {scales, 0.1F});
       },
       input(5));
 }
@@ -221,10 +221,10 @@ TEST_F(Ops, ResidualWithBiasAndDropout) {
 
 TEST_F(Ops, ResidualRmsNormThroughBothOutputs) {
   const Weight matrix = weight(5, 5);
-  const Weight weight = weight(1, 5);
+  const Weight scales = weight(1, 5);
   expect_finite_differences(
       [&](Tape& t, const Var& x) {
-        const auto [sum, normed] = residual_norm(t, x, {linear(t, x, matrix)}, {gain, 0.1F});
+        const auto [sum, normed] = residual_norm(t, x, {linear(t, x, matrix)}, {scales, 0.1F});
         return residual(t, sum, {normed});
       },
       input(5));
