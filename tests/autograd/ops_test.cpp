@@ -5,6 +5,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "autograd/expert_ops.h"
 #include "autograd/recompute.h"
 #include "autograd/row_overlay.h"
 #include "core/error.h"
@@ -266,6 +267,32 @@ TEST_F(Ops, HeadLossOnATiedTable) {
         return head_loss(t, residual(t, x, {embedding(t, table, ids, ids)}), table, request);
       },
       input(5));
+}
+
+// The bias leaves the third expert idle, so no step changes a token's choice. The last token is
+// padding, and the input is also the shared expert's output.
+TEST_F(Ops, MixtureOfExpertsWithAnAdapter) {
+  constexpr int64_t kExperts = 4;
+  constexpr int64_t kChosen = 3;
+  const auto stack = [&](int64_t rows, int64_t cols) {
+    return ExpertMatrices{weight(1, kExperts * rows * cols), rows, cols, rows * cols};
+  };
+  const Tensor bias =
+      make_tensor(*backend_, DType::fp32, 1, kExperts, std::vector{0.F, 0.F, -9.F, 0.F});
+  const Router router{
+      weight(kExperts, 3), {.bias = bias, .normalize = true, .scale = 2, .padding = 1}, kChosen};
+  const Function mixture = [&, up = stack(4, 3), down = stack(3, 2), lora_a = stack(1, 3),
+                            lora_b = stack(2, 1)](Tape& t, const Var& x) {
+    const Routes routes = route(t, x, router);
+    const ExpertRows rows{routes.offsets, context_.token_capacity * kChosen};
+    const Var sorted = permute(t, x, routes);
+    const Var term = grouped_linear(t, grouped_linear(t, sorted, lora_a, rows), lora_b, rows);
+    const Var gate_up = grouped_add(t, grouped_linear(t, sorted, up, rows), term, 2, 1.5F, rows);
+    return combine(t, grouped_linear(t, grouped_swiglu(t, gate_up, rows), down, rows), routes, x);
+  };
+  const Tensor x = input(3);
+  expect_finite_differences(mixture, x);
+  EXPECT_EQ(gradients(recomputed(mixture), x), gradients(mixture, x));
 }
 
 TEST_F(Ops, RecomputeKeepsLessAndChangesNoBit) {

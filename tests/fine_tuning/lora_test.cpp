@@ -155,6 +155,24 @@ TEST_F(Lora, DropoutRowsAndSavedModulesKeepThePromises) {
   EXPECT_EQ(plain.json("adapter/adapter_config.json")["lora_dropout"], 0.3);
 }
 
+// With three pairs, one data rank has no second micro-batch. Its experts must still leave their
+// adapters out of the reference model.
+TEST_F(Lora, AdaptsRoutedExperts) {
+  write_base({.sparse = true});
+  const Settings lora = {{"lora", "{rank: 3, alpha: 6, targets: [w1, w2, w3]}"}};
+  const Settings settings =
+      with(with(preferring(), lora), {{"train.micro_batch", "1"}, {"data.packing", "none"}});
+  const RunRecord plain = project_.train("plain", settings);
+  EXPECT_LT(plain.metric("valid_loss").back(), 0.6);
+  // Evaluation merges the adapters first.
+  EXPECT_NEAR(evaluate("plain", "pairs.jsonl")["dpo_loss"], plain.metric("valid_loss").back(),
+              1e-5);
+  expect_matches(project_.train("split", with(settings, {{"parallel", "{tensor: 2, expert: 2}"}}),
+                                {.ranks = 4}),
+                 plain);
+  expect_refusal({{"lora", "{rank: 2, dropout: 0.1, targets: w2}"}}, "names the routed experts");
+}
+
 TEST_F(Lora, RefusesWhatItCannotTrain) {
   write_base({});
   expect_refusal({{"lora", "{rank: 2, modules_to_save: wte}"}}, "no module of this llama model");

@@ -35,6 +35,7 @@ struct BaseModel {
   std::set<int64_t> equal_rows;
   std::string more_tokens;  // added after the markers, each starting with a comma
   DType dtype = DType::fp32;
+  bool sparse = false;
 };
 
 class BaseWeights final : public WeightSource {
@@ -79,15 +80,21 @@ class FineTuning : public ::testing::Test {
     parts.companions["chat_template.jinja"] =
         "{% for m in messages %}{{ '<|im_start|>' + m.role + '\n' + m.content + '<|im_end|>\n' }}"
         "{% endfor %}{% if add_generation_prompt %}{{ '<|im_start|>assistant\n' }}{% endif %}";
-    const ModelShape shape{.vocab_size = base.vocab_size,
-                           .hidden_size = kTunedWidth,
-                           .intermediate_size = 45,
-                           .num_hidden_layers = 2,
-                           .num_attention_heads = 4,
-                           .num_key_value_heads = 2,
-                           .head_dim = 8,
-                           .max_position_embeddings = 64,
-                           .tie_word_embeddings = base.tied};
+    ModelShape shape{.vocab_size = base.vocab_size,
+                     .hidden_size = kTunedWidth,
+                     .intermediate_size = 45,
+                     .num_hidden_layers = 2,
+                     .num_attention_heads = 4,
+                     .num_key_value_heads = 2,
+                     .head_dim = 8,
+                     .max_position_embeddings = 64,
+                     .tie_word_embeddings = base.tied};
+    if (base.sparse) {
+      shape.family = "mixtral";
+      shape.num_experts = 3;
+      shape.num_experts_per_tok = 2;
+      shape.norm_topk_prob = true;
+    }
     BaseWeights weights(base);
     write_model_folder(path(name), shape, weights, base.dtype,
                        {.eos_ids = {1}, .files = parts.files().texts});

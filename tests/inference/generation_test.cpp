@@ -11,6 +11,7 @@
 #include "core/random.h"
 #include "inference/generation/generator.h"
 #include "kernels/cpu/cpu_backend.h"
+#include "model/hub/shape_fields.h"
 
 namespace lockstep {
 namespace {
@@ -57,17 +58,28 @@ TEST(Sampling, RefusesLogitsThatAreNotNumbers) {
 }
 
 ModelShape small_shape(const std::string& family) {
-  ModelShape shape{family, 67, 24, 40, 2, 4, 2, 6, 128};
+  ModelShape shape = family_defaults(family);
+  shape.vocab_size = 67;
+  shape.hidden_size = 24;
+  shape.intermediate_size = 40;
+  shape.num_hidden_layers = 2;
+  shape.num_attention_heads = 4;
+  shape.num_key_value_heads = family == "gpt2" ? 4 : 2;
+  shape.head_dim = 6;
+  shape.max_position_embeddings = 128;
   if (family == "mistral") shape.sliding_window = 19;
   if (family == "qwen2") {
-    shape.attention_bias = true;
     shape.sliding_window = 5;
     shape.max_window_layers = 1;
   }
-  if (family == "gpt2") {
-    shape.num_key_value_heads = 4;
-    shape.bias = shape.tie_word_embeddings = true;
-    shape.hidden_act = "gelu_new";
+  // Its first layer has the window, and its second needs every key.
+  if (family == "gemma2") {
+    shape.sliding_window = 5;
+    shape.attn_logit_softcapping = 0.5;
+  }
+  if (family == "qwen2_moe") {
+    shape.num_experts = 5;
+    shape.shared_expert_intermediate_size = 7;
   }
   if (family == "deepseek_v3") {
     shape.num_key_value_heads = 4;
@@ -76,7 +88,6 @@ ModelShape small_shape(const std::string& family) {
     shape.qk_nope_head_dim = 5;
     shape.qk_rope_head_dim = 6;
     shape.v_head_dim = 7;
-    shape.rope_interleave = true;
   }
   return shape;
 }
@@ -150,7 +161,7 @@ TEST_P(EveryFamily, DecodesTheLogitsThatAWholePassGives) {
 
 INSTANTIATE_TEST_SUITE_P(Generation, EveryFamily,
                          ::testing::Values("llama", "mistral", "qwen2", "qwen3", "gpt2",
-                                           "deepseek_v3"),
+                                           "deepseek_v3", "gemma2", "qwen2_moe"),
                          [](const auto& family) { return family.param; });
 
 TEST(Generation, SamplesShareTheirPromptsBlocks) {

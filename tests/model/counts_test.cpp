@@ -1,6 +1,11 @@
 #include <gtest/gtest.h>
 
+#include <string>
+#include <vector>
+
+#include "core/error.h"
 #include "model/flops.h"
+#include "model/lora.h"
 #include "model/parameters.h"
 #include "model/part.h"
 
@@ -64,6 +69,34 @@ TEST(Flops, KnowWindowsLatentsAndFrozenMatrices) {
   model.lora = {2, 2, {"kv_b_proj"}};
   EXPECT_EQ(training_flops(model, 5, pairs).rest, 5 * (4 * matrices + 6 * 3 * 2 * (18 + 5)));
   EXPECT_EQ(trained_parameter_count(model), 3 * 2 * (18 + 5));
+}
+
+TEST(Experts, OnlyTheChosenOnesCount) {
+  ModelShape qwen = shape_of(151936, 2048, 6144, 48, 32, 4);  // Qwen3-30B-A3B
+  qwen.family = "qwen3_moe";
+  qwen.head_dim = 128;
+  qwen.num_experts = 128;
+  qwen.num_experts_per_tok = 8;
+  qwen.moe_intermediate_size = 768;
+  const int64_t active = 30'532'122'624 - int64_t{48} * 120 * 3 * 768 * 2048;
+  EXPECT_EQ(active_parameter_count(qwen), active);
+  // The embedding and the norms are in no product.
+  const int64_t multiplied = active - 151936 * 2048 - 48 * 2 * (2048 + 128) - 2048;
+  EXPECT_EQ(training_flops({.shape = qwen}, 1, {}).total(), 6 * multiplied);
+}
+
+TEST(Experts, TakeAdaptersOnlyByName) {
+  ModelShape shape = shape_of(11, 8, 12, 1, 2, 1);
+  shape.family = "qwen2_moe";
+  shape.num_experts = 3;
+  shape.shared_expert_intermediate_size = 5;
+  using Names = std::vector<std::string>;
+  EXPECT_EQ(resolve_lora_targets(shape, {}),
+            (Names{"q_proj", "k_proj", "v_proj", "o_proj", "mlp.shared_expert.gate_proj",
+                   "mlp.shared_expert.up_proj", "mlp.shared_expert.down_proj"}));
+  const LoraOptions lora{2, 2, resolve_lora_targets(shape, {"up_proj"})};
+  EXPECT_EQ(trained_parameter_count({.shape = shape, .lora = lora}), 2 * (3 * (8 + 12) + 8 + 5));
+  EXPECT_THROW(resolve_lora_targets(shape, {"gate"}), InputError);
 }
 
 TEST(TensorSplit, KeepsHeadsWhole) {
