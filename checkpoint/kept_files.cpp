@@ -59,11 +59,16 @@ Encoding lossless_encoding(WeightSource& weights, const Parameter& parameter, in
 
 // An even cut of all parameters laid end to end, so that each rank reads few of them.
 RankShare share_of(const ModelShape& shape, const World& world, QuantizedWeights* quantized) {
-  const int64_t size = ceil_div(parameter_count(shape), world.size());
+  const std::vector<FlatParameter> flats = parameter_groups(shape);
+  int64_t total = 0;  // with buffers, unlike parameter_count()
+  for (const FlatParameter& flat : flats) {
+    for (const Parameter& parameter : flat.parameters) total += parameter.size();
+  }
+  const int64_t size = ceil_div(total, world.size());
   const int64_t begin = size * world.rank();
   RankShare share{{.file = shard_name(world.rank())}};
   int64_t before = 0;
-  for (const FlatParameter& group : parameter_groups(shape)) {
+  for (const FlatParameter& group : flats) {
     for (const Parameter& parameter : group.parameters) {
       const bool in_blocks = quantized != nullptr && quantized->is_quantized(parameter);
       const auto cut = [&](int64_t place) {
