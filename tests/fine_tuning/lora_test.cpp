@@ -159,7 +159,7 @@ TEST_F(Lora, DropoutRowsAndSavedModulesKeepThePromises) {
 // adapters out of the reference model.
 TEST_F(Lora, AdaptsRoutedExperts) {
   write_base({.sparse = true});
-  const Settings lora = {{"lora", "{rank: 3, alpha: 6, targets: [w1, w2, w3]}"}};
+  const Settings lora = {{"lora", "{rank: 3, alpha: 6, targets: [gate_proj, up_proj, down_proj]}"}};
   const Settings settings =
       with(with(preferring(), lora), {{"train.micro_batch", "1"}, {"data.packing", "none"}});
   const RunRecord plain = project_.train("plain", settings);
@@ -170,7 +170,8 @@ TEST_F(Lora, AdaptsRoutedExperts) {
   expect_matches(project_.train("split", with(settings, {{"parallel", "{tensor: 2, expert: 2}"}}),
                                 {.ranks = 4}),
                  plain);
-  expect_refusal({{"lora", "{rank: 2, dropout: 0.1, targets: w2}"}}, "names the routed experts");
+  expect_refusal({{"lora", "{rank: 2, dropout: 0.1, targets: up_proj}"}},
+                 "names the routed experts");
 }
 
 TEST_F(Lora, RefusesWhatItCannotTrain) {

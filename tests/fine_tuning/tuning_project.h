@@ -90,7 +90,11 @@ class FineTuning : public ::testing::Test {
                      .max_position_embeddings = 64,
                      .tie_word_embeddings = base.tied};
     if (base.sparse) {
-      shape.family = "mixtral";
+      shape.family = "deepseek_v3";
+      shape.num_key_value_heads = 4;
+      shape.kv_lora_rank = shape.qk_nope_head_dim = shape.qk_rope_head_dim = shape.v_head_dim = 8;
+      shape.moe_intermediate_size = 11;
+      shape.n_shared_experts = 1;
       shape.num_experts = 3;
       shape.num_experts_per_tok = 2;
       shape.norm_topk_prob = true;
