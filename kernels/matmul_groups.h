@@ -6,25 +6,21 @@
 
 namespace lockstep {
 
+constexpr int64_t multiplications_in(const Matmul& args) { return args.a.size() * args.out.cols; }
+
 // The product of one group of Kernels::grouped_matmul, whose rows are [first, end). It runs on
 // GPUs too, so it leaves out View's checks.
 constexpr Matmul group_product(Matmul args, int64_t step, int64_t group, int64_t first,
                                int64_t end) {
-  const auto take_rows = [&](View& view) {
-    view.data = view.as<char>() + first * view.stride * size_of(view.dtype);
-    view.rows = end - first;
+  // size_of()'s table would take a GPU's local memory.
+  const auto select = [&](View& view, bool by_rows) {
+    const int64_t offset = by_rows ? first * view.stride : group * step;
+    view.data = view.as<char>() + offset * (view.dtype == DType::fp32 ? 4 : 2);
+    view.rows = by_rows ? end - first : view.rows;
   };
-  const auto take_matrix = [&](View& view) {
-    view.data = view.as<char>() + group * step * size_of(view.dtype);
-  };
-  take_rows(args.a);
-  if (args.transpose_a) {
-    take_rows(args.b);
-    take_matrix(args.out);
-  } else {
-    take_matrix(args.b);
-    take_rows(args.out);
-  }
+  select(args.a, true);
+  select(args.b, args.transpose_a);
+  select(args.out, !args.transpose_a);
   return args;
 }
 

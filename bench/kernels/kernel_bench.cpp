@@ -126,6 +126,30 @@ void add_linear(const std::string& name, DType dtype, int64_t rows, int64_t in, 
   });
 }
 
+// The same multiplications as add_linear(), where each token visits 4 of 32 experts. The rows are
+// those of all visits.
+void add_experts(const std::string& name, DType dtype, int64_t rows, int64_t in, int64_t out) {
+  constexpr int64_t kExperts = 32;
+  for (const std::string product : {"y", "dx", "dw"}) {
+    add(fmt::format("experts/{}/{}", name, product), dtype, [=](Bench& b) {
+      const View x = b.tensor(rows, in);
+      const View y = b.tensor(rows, out);
+      const View first =
+          b.tensor(kExperts * out, in, product == "dw" ? DType::fp32 : dtype).row_range(0, out);
+      const Matmul args = product == "y"    ? Matmul{x, false, first, true, y}
+                          : product == "dx" ? Matmul{y, false, first, false, x}
+                                            : Matmul{y, true, x, false, first, Write::accumulate};
+      const View offsets = b.ints(kExperts + 1, rows / kExperts, rows + 1);
+      // Loads from half the mean to one and a half times it.
+      for (int64_t g = 1; g < kExperts; ++g) {
+        offsets.as<int32_t>()[g] += static_cast<int32_t>(g * 7919 % (rows / kExperts / 2));
+      }
+      b.time("FLOP", 2 * rows * in * out,
+             [&] { b.kernels().grouped_matmul(args, offsets, first.size()); });
+    });
+  }
+}
+
 void time_attention(Bench& b, const Workload& w, bool backward) {
   const int64_t q_cols = w.heads * kHeadSize;
   const int64_t kv_cols = w.kv_heads * kHeadSize;
@@ -199,6 +223,8 @@ void add_workload(const Workload& w, DType dtype) {
   add_linear(name + "/out", dtype, w.tokens, w.heads * kHeadSize, w.hidden);
   add_linear(name + "/gate_up", dtype, w.tokens, w.hidden, 2 * w.mlp);
   add_linear(name + "/down", dtype, w.tokens, w.mlp, w.hidden);
+  add_experts(name + "/gate_up", dtype, 4 * w.tokens, w.hidden, w.mlp / 2);
+  add_experts(name + "/down", dtype, 4 * w.tokens, w.mlp / 4, w.hidden);
   add_linear(name + "/head", dtype, chunk_rows, w.hidden, w.vocabulary);
   add("attention/" + name + "/forward", dtype, [=](Bench& b) { time_attention(b, w, false); });
   add("attention/" + name + "/backward", dtype, [=](Bench& b) { time_attention(b, w, true); });

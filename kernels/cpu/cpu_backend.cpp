@@ -6,6 +6,9 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
+#include <functional>
+#include <span>
+#include <vector>
 
 #include "core/error.h"
 #include "core/exact_sum.h"
@@ -31,6 +34,8 @@ constexpr int64_t kWeightBlockRows = 32;
 // Columns that sum_rows hands out together, and the most whose sums stay in the L1 cache.
 constexpr int64_t kLeastSumCols = 64;
 constexpr int64_t kMostSumCols = 4096;
+// What oneDNN's tiles of a group are padded to: the depth of one AMX tile.
+constexpr int64_t kGroupRowMultiple = 32;
 
 void judge_pair(const Preferences& args, int64_t pair) {
   const int32_t* offsets = args.offsets.as<int32_t>() + 2 * pair;
@@ -62,10 +67,8 @@ class CpuKernels final : public Kernels {
       write_empty_product(args);
     } else if (is_fp8(args.a.dtype)) {
       matmul(fp8_.widened(args));
-    } else if (LibraryMatmul::is_faster(simd_.set, args.a.dtype)) {
-      library_.run(args);
     } else {
-      packed_matmul(simd_, workers_, dealer_, args);
+      multiply({&args, 1}, 1);
     }
   }
 
@@ -204,9 +207,18 @@ class CpuKernels final : public Kernels {
 
   void grouped_matmul(const Matmul& product, const View& offsets, int64_t step) override {
     const int32_t* first = offsets.as<int32_t>();
+    std::vector<Matmul> groups;
     for (int64_t g = 0; g < offsets.size() - 1; ++g) {
-      matmul(group_product(product, step, g, first[g], first[g + 1]));
+      const Matmul group = group_product(product, step, g, first[g], first[g + 1]);
+      if (multiplications_in(group) > 0) {
+        groups.push_back(group);
+      } else {
+        write_empty_product(group);
+      }
     }
+    // The small ones come last, and fill the gaps.
+    std::ranges::sort(groups, std::greater(), multiplications_in);
+    if (!groups.empty()) multiply(groups, kGroupRowMultiple);
   }
 
   void logit_statistics(const LogitChunk& chunk) override {
@@ -364,13 +376,23 @@ class CpuKernels final : public Kernels {
     });
   }
 
-  void write_empty_product(const Matmul& args) const {
-    if (args.write == Write::accumulate) return;
-    for (int64_t row = 0; row < args.out.rows; ++row) {
-      const View out = whole_row(args.out, row);
-      std::memset(out.data, 0, out.bytes());
-      simd_.flat.convert(out, args.bias, out);
+  void multiply(std::span<const Matmul> products, int64_t library_multiple) {
+    if (LibraryMatmul::is_faster(simd_.set, products.front().a.dtype)) {
+      library_.run(products, library_multiple);
+    } else {
+      packed_matmul(simd_, workers_, dealer_, products);
     }
+  }
+
+  void write_empty_product(const Matmul& args) {
+    if (args.write == Write::accumulate) return;
+    split_rows(args.out, [&](Range rows) {
+      for (int64_t row = rows.first; row < rows.end; ++row) {
+        const View out = whole_row(args.out, row);
+        std::memset(out.data, 0, out.bytes());
+        if (args.bias) simd_.flat.convert(out, args.bias, out);
+      }
+    });
   }
 
   Simd simd_;

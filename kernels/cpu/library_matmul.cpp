@@ -9,6 +9,7 @@
 #include <map>
 #include <oneapi/dnnl/dnnl.hpp>
 #include <tuple>
+#include <vector>
 
 #include "core/error.h"
 
@@ -80,13 +81,19 @@ Primitive make_primitive(const dnnl::engine& engine, const TileShape& shape) {
 int64_t depth_of(const Matmul& args) { return args.a.size() / args.out.rows; }
 
 // A contiguous, aligned copy, so that the library's choices cannot depend on strides or addresses.
-void copy_operand(const Simd& simd, const View& from, DType dtype, void* memory) {
-  const View to{memory, dtype, from.rows, from.cols, from.cols};
-  if (from.dtype != dtype) return simd.flat.convert(from, {}, to);
+void copy_operand(const Simd& simd, const View& from, const View& padded) {
+  if (padded.size() > from.size()) std::memset(padded.data, 0, padded.bytes());
+  const View to = block_of(padded, {0, from.rows}, {0, from.cols});
+  if (from.dtype != to.dtype) return simd.flat.convert(from, {}, to);
   for (int64_t row = 0; row < from.rows; ++row) {
     const View part = whole_row(from, row);
     std::memcpy(whole_row(to, row).data, part.data, part.bytes());
   }
+}
+
+View operand_tile(void* memory, DType dtype, bool rows_are_depth, int64_t across, int64_t depth) {
+  return rows_are_depth ? View{memory, dtype, depth, across, across}
+                        : View{memory, dtype, across, depth, depth};
 }
 
 }  // namespace
@@ -141,51 +148,73 @@ LibraryMatmul::LibraryMatmul(const Simd& simd, Workers& workers)
 
 LibraryMatmul::~LibraryMatmul() = default;
 
-void LibraryMatmul::run(const Matmul& args) {
-  const Range rows{0, args.out.rows};
-  const Range cols{0, args.out.cols};
+void LibraryMatmul::run(std::span<const Matmul> products, int64_t multiple) {
+  struct Tile {
+    const Matmul* product;
+    Range rows;
+    Range cols;
+  };
+  std::vector<Tile> tiles;
+  int64_t scratchpad = 0;
   primitives_->forget_if_many();
-  const int64_t scratchpad = primitives_->prepare(
-      {compute_type(args), args.transpose_a, args.transpose_b, rows.end, cols.end, depth_of(args)});
-  const int64_t row_tiles = ceil_div(rows.end, kTileSide);
-  std::atomic<bool> failed = false;
-  workers_.run(row_tiles * ceil_div(cols.end, kTileSide), kTileFloats + scratchpad,
-               [&](int64_t index, float* scratch) {
-                 try {
-                   run_tile(args, rows.piece(index % row_tiles * kTileSide, kTileSide),
-                            cols.piece(index / row_tiles * kTileSide, kTileSide), scratch);
-                 } catch (const std::exception&) {
-                   failed = true;
-                 }
-               });
-  require(!failed, "oneDNN failed on a {}x{} matmul over {}", rows.end, cols.end, depth_of(args));
+  for (const Matmul& args : products) {
+    const Range rows{0, args.out.rows};
+    const Range cols{0, args.out.cols};
+    const TileShape whole{compute_type(args), args.transpose_a,
+                          args.transpose_b,   round_up(rows.end, multiple),
+                          cols.end,           round_up(depth_of(args), multiple)};
+    scratchpad = std::max(scratchpad, primitives_->prepare(whole));
+    for (int64_t col = 0; col < cols.end; col += kTileSide) {
+      for (int64_t row = 0; row < rows.end; row += kTileSide) {
+        tiles.push_back({&args, rows.piece(row, kTileSide), cols.piece(col, kTileSide)});
+      }
+    }
+  }
+  std::atomic<const Matmul*> failed = nullptr;
+  workers_.run(std::ssize(tiles), kTileFloats + scratchpad, [&](int64_t index, float* scratch) {
+    const auto& [product, rows, cols] = tiles[index];
+    try {
+      run_tile(*product, rows, cols, multiple, scratch);
+    } catch (const std::exception&) {
+      failed = product;
+    }
+  });
+  if (const Matmul* args = failed) {
+    fail("oneDNN failed on a {}x{} matmul over {}", args->out.rows, args->out.cols,
+         depth_of(*args));
+  }
 }
 
 DType LibraryMatmul::compute_type(const Matmul& args) const {
   return simd_.is_native(args.a.dtype) ? args.a.dtype : DType::fp32;
 }
 
-void LibraryMatmul::run_tile(const Matmul& args, Range rows, Range cols, float* scratch) const {
+void LibraryMatmul::run_tile(const Matmul& args, Range rows, Range cols, int64_t multiple,
+                             float* scratch) const {
   const DType dtype = compute_type(args);
   float* a = scratch;
   float* b = a + kOperandFloats;
-  const View sums = float_view(b + kOperandFloats, rows.size(), cols.size(), cols.size());
+  const View sums =
+      float_view(b + kOperandFloats, round_up(rows.size(), multiple), cols.size(), cols.size());
   const View out = block_of(args.out, rows, cols);
   if (args.write == Write::accumulate) {
-    copy_operand(simd_, out, DType::fp32, sums.data);
+    copy_operand(simd_, out, sums);
   } else {
     std::memset(sums.data, 0, sums.bytes());
   }
   const Range whole_depth{0, depth_of(args)};
   for (int64_t first = 0; first < whole_depth.end; first += kTileDepth) {
     const Range depth = whole_depth.piece(first, kTileDepth);
-    copy_operand(simd_, operand_block(args.a, args.transpose_a, rows, depth), dtype, a);
-    copy_operand(simd_, operand_block(args.b, !args.transpose_b, cols, depth), dtype, b);
-    primitives_->multiply(
-        {dtype, args.transpose_a, args.transpose_b, rows.size(), cols.size(), depth.size()}, a, b,
-        sums.data, scratch + kTileFloats);
+    const TileShape tile{dtype,     args.transpose_a, args.transpose_b,
+                         sums.rows, sums.cols,        round_up(depth.size(), multiple)};
+    copy_operand(simd_, operand_block(args.a, args.transpose_a, rows, depth),
+                 operand_tile(a, dtype, args.transpose_a, tile.rows, tile.depth));
+    copy_operand(simd_, operand_block(args.b, !args.transpose_b, cols, depth),
+                 operand_tile(b, dtype, !args.transpose_b, tile.cols, tile.depth));
+    primitives_->multiply(tile, a, b, sums.data, scratch + kTileFloats);
   }
-  simd_.flat.convert(sums, args.bias ? block_of(args.bias, {0, 1}, cols) : View{}, out);
+  simd_.flat.convert(block_of(sums, {0, out.rows}, {0, out.cols}),
+                     args.bias ? block_of(args.bias, {0, 1}, cols) : View{}, out);
 }
 
 }  // namespace lockstep::cpu

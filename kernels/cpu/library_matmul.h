@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <span>
 
 #include "kernels/cpu/simd.h"
 #include "kernels/cpu/workers.h"
@@ -21,13 +22,16 @@ class LibraryMatmul {
     return set == InstructionSet::baseline || (set == InstructionSet::amx && dtype == DType::bf16);
   }
 
-  void run(const Matmul& args);
+  // The products share their types and transpositions, and none is empty. Tiles are padded to a
+  // `multiple` of rows and depth: oneDNN compiles code for every shape, and groups come in any
+  // size.
+  void run(std::span<const Matmul> products, int64_t multiple = 1);
 
  private:
   class Primitives;
 
   DType compute_type(const Matmul& args) const;
-  void run_tile(const Matmul& args, Range rows, Range cols, float* scratch) const;
+  void run_tile(const Matmul& args, Range rows, Range cols, int64_t multiple, float* scratch) const;
 
   const Simd& simd_;
   Workers& workers_;

@@ -5,9 +5,11 @@
 #include <algorithm>
 #include <limits>
 #include <optional>
-#include <utility>
+#include <tuple>
+#include <vector>
 
 #include "core/integers.h"
+#include "kernels/matmul_groups.h"
 
 namespace lockstep::cpu {
 namespace {
@@ -33,7 +35,7 @@ int64_t cached_words() {
 
 class PackedMatmul {
  public:
-  PackedMatmul(const Simd& simd, const Matmul& args, int threads)
+  PackedMatmul(const Simd& simd, const Matmul& args, int64_t threads)
       : simd_(simd),
         args_(args),
         paired_(args.a.dtype == DType::bf16 && simd.is_native(DType::bf16)),
@@ -45,15 +47,16 @@ class PackedMatmul {
     choose_tiles(std::clamp<int64_t>(worthwhile, 1, threads));
   }
 
-  void list_tiles(TileDealer& dealer) const {
-    dealer.reset(ceil_div(depth_.end, pass_words_ * per_word_), kStripRows);
+  void list_tiles(TileDealer& dealer, int64_t product) const {
+    const int64_t passes = ceil_div(depth_.end, pass_words_ * per_word_);
     for (int64_t col = 0; col < args_.out.cols; col += tile_cols_) {
       const Range cols = Range{0, args_.out.cols}.piece(col, tile_cols_);
       // Sums go straight to the output if it is fp32 in whole vectors, and else through scratch.
       const bool direct =
           args_.out.dtype == DType::fp32 && !args_.bias && cols.size() % simd_.tile.lanes == 0;
       for (int64_t row = 0; row < args_.out.rows; row += tile_rows_) {
-        dealer.add({Range{0, args_.out.rows}.piece(row, tile_rows_), cols, direct});
+        dealer.add(
+            {Range{0, args_.out.rows}.piece(row, tile_rows_), cols, direct, passes, product});
       }
     }
   }
@@ -62,18 +65,13 @@ class PackedMatmul {
     return b_floats() + a_floats() + (has_one_pass() ? kStripRows : tile_rows_) * sums_stride();
   }
 
-  void work(TileDealer& dealer, int64_t thread, float* scratch) const {
+  // `scratch` may still hold the packed `b` that the strip needs.
+  void multiply(const Strip& strip, bool holds_b, float* scratch) const {
     // One more row keeps the panels' rows from falling into the same cache sets.
     const Panels b{scratch, simd_.tile.panel_cols, simd_.tile.panel_cols * (pass_words_ + 1)};
-    std::pair<int64_t, int64_t> held_b{-1, -1};
-    while (const std::optional<Strip> strip = dealer.next(thread)) {
-      const Range depth = pass_at(strip->pass * pass_words_ * per_word_);
-      if (const std::pair needed{strip->tile.cols.first, strip->pass}; needed != held_b) {
-        pack_b(strip->tile.cols, depth, b);
-        held_b = needed;
-      }
-      multiply_strip(strip->tile, strip->rows, depth, b, scratch + b_floats());
-    }
+    const Range depth = pass_at(strip.pass * pass_words_ * per_word_);
+    if (!holds_b) pack_b(strip.tile.cols, depth, b);
+    multiply_strip(strip.tile, strip.rows, depth, b, scratch + b_floats());
   }
 
  private:
@@ -159,7 +157,7 @@ class PackedMatmul {
 
   void multiply_strip(const OutputTile& tile, Range strip, Range depth, const Panels& b,
                       float* scratch) const {
-    const auto& [rows, cols, direct] = tile;
+    const auto& [rows, cols, direct, passes, product] = tile;
     const View out = block_of(args_.out, strip, cols);
     const bool adds = args_.write == Write::accumulate;
     const int64_t sums_row = has_one_pass() ? 0 : strip.first - rows.first;
@@ -200,11 +198,30 @@ class PackedMatmul {
 
 }  // namespace
 
-void packed_matmul(const Simd& simd, Workers& workers, TileDealer& dealer, const Matmul& args) {
-  const PackedMatmul matmul(simd, args, workers.threads());
-  matmul.list_tiles(dealer);
-  workers.run(std::min<int64_t>(dealer.tiles(), workers.threads()), matmul.scratch_floats(),
-              [&](int64_t thread, float* scratch) { matmul.work(dealer, thread, scratch); });
+void packed_matmul(const Simd& simd, Workers& workers, TileDealer& dealer,
+                   std::span<const Matmul> products) {
+  int64_t total = 0;
+  for (const Matmul& args : products) total += multiplications_in(args);
+  std::vector<PackedMatmul> matmuls;
+  matmuls.reserve(products.size());
+  int64_t floats = 0;
+  dealer.reset(kStripRows);
+  for (const Matmul& args : products) {
+    // Each is cut for its share of the threads, so small ones stay whole and pack `b` once.
+    const int64_t threads = ceil_div(multiplications_in(args) * workers.threads(), total);
+    const PackedMatmul& matmul = matmuls.emplace_back(simd, args, threads);
+    matmul.list_tiles(dealer, std::ssize(matmuls) - 1);
+    floats = std::max(floats, matmul.scratch_floats());
+  }
+  const auto work = [&](int64_t thread, float* scratch) {
+    std::tuple<int64_t, int64_t, int64_t> held_b{-1, -1, -1};
+    while (const std::optional<Strip> strip = dealer.next(thread)) {
+      const std::tuple needed_b{strip->tile.product, strip->tile.cols.first, strip->pass};
+      matmuls[strip->tile.product].multiply(*strip, needed_b == held_b, scratch);
+      held_b = needed_b;
+    }
+  };
+  workers.run(std::min<int64_t>(dealer.tiles(), workers.threads()), floats, work);
 }
 
 }  // namespace lockstep::cpu

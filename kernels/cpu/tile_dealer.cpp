@@ -26,7 +26,7 @@ std::optional<Strip> TileDealer::advance(std::optional<Work>& work) const {
   const Range rows = work->tile.rows;
   if (work->row == rows.end) {
     work->row = rows.first;
-    if (++work->pass == passes_) {
+    if (++work->pass == work->tile.passes) {
       work.reset();
       return {};
     }
@@ -38,19 +38,20 @@ std::optional<Strip> TileDealer::advance(std::optional<Work>& work) const {
 
 // The last rows, up to half of the work. There may be none.
 TileDealer::Work TileDealer::spare_part(const Work& work) const {
-  const auto [rows, cols, sums_in_output] = work.tile;
+  const auto [rows, cols, sums_in_output, passes, product] = work.tile;
   int64_t first = rows.end;
   if (work.pass == 0 || sums_in_output) {
-    const int64_t half = size_of(work) / cols.size() / (passes_ - work.pass) / 2;
+    const int64_t half = size_of(work) / cols.size() / (passes - work.pass) / 2;
     const int64_t kept = (rows.size() - half + strip_rows_ / 2) / strip_rows_ * strip_rows_;
     first = std::clamp(rows.first + kept, work.row, rows.end);
   }
-  return {{{first, rows.end}, cols, sums_in_output}, work.pass, first};
+  return {{{first, rows.end}, cols, sums_in_output, passes, product}, work.pass, first};
 }
 
-int64_t TileDealer::size_of(const Work& work) const {
+int64_t TileDealer::size_of(const Work& work) {
   const Range rows = work.tile.rows;
-  return (rows.end - work.row + (passes_ - work.pass - 1) * rows.size()) * work.tile.cols.size();
+  return (rows.end - work.row + (work.tile.passes - work.pass - 1) * rows.size()) *
+         work.tile.cols.size();
 }
 
 std::optional<TileDealer::Work> TileDealer::take_over() {

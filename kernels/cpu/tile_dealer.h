@@ -16,6 +16,8 @@ struct OutputTile {
   Range cols;
   // Whether the sums so far lie in the output, where another thread can go on with them.
   bool sums_in_output = false;
+  int64_t passes = 1;
+  int64_t product = 0;  // which of several that are dealt together
 };
 
 struct Strip {
@@ -32,10 +34,9 @@ class TileDealer {
   explicit TileDealer(int threads) : hands_(threads) {}
 
   // While no thread is asking.
-  void reset(int64_t passes, int64_t strip_rows) {
+  void reset(int64_t strip_rows) {
     tiles_.clear();
     dealt_ = 0;
-    passes_ = passes;
     strip_rows_ = strip_rows;
   }
   void add(const OutputTile& tile) { tiles_.push_back(tile); }
@@ -58,13 +59,12 @@ class TileDealer {
 
   std::optional<Strip> advance(std::optional<Work>& work) const;
   Work spare_part(const Work& work) const;
-  int64_t size_of(const Work& work) const;
+  static int64_t size_of(const Work& work);
   std::optional<Work> take_over();
 
   std::vector<Hand> hands_;
   std::vector<OutputTile> tiles_;
   std::atomic<int64_t> dealt_ = 0;
-  int64_t passes_ = 0;
   int64_t strip_rows_ = 0;
 };
 

@@ -13,8 +13,8 @@ constexpr int64_t kStrip = 4;
 
 TEST(TileDealer, AnIdleThreadTakesTheSecondHalfOfATile) {
   TileDealer dealer(2);
-  dealer.reset(10, kStrip);
-  dealer.add({{0, 10 * kStrip}, {0, 8}, true});
+  dealer.reset(kStrip);
+  dealer.add({{0, 10 * kStrip}, {0, 8}, true, 10});
   dealer.next(0);
   const Strip taken = dealer.next(1).value_or(Strip{});
   EXPECT_EQ(taken.tile.rows.first, 5 * kStrip);
@@ -34,9 +34,9 @@ TEST(TileDealer, EveryRowGetsItsPassesInOrderHoweverThreadsDrift) {
     const bool sums_in_output = seed % 2 == 0;
     std::vector<int> active = {0, 1, 2};
     TileDealer dealer(3);
-    dealer.reset(passes, kStrip);
+    dealer.reset(kStrip);
     for (int64_t col = 0; col < tiles; ++col)
-      dealer.add({{0, rows}, {col, col + 1}, sums_in_output});
+      dealer.add({{0, rows}, {col, col + 1}, sums_in_output, passes});
 
     std::vector<int64_t> done(tiles * rows);
     std::vector<int> owners(tiles * rows);
