@@ -16,9 +16,7 @@ reference::Matrix values_of(Backend& backend, const View& view) {
     const std::vector<float> values = read_floats(backend, view);
     return {view.rows, view.cols, {values.begin(), values.end()}};
   }
-  std::vector<int64_t> bins(view.size());
-  download_now(backend.device(), view, bins.data());
-  return {1, 1, {exact_total(bins)}};
+  return {1, 1, {exact_total(read_integers<int64_t>(backend, view))}};
 }
 
 void compare(Trial& trial, Backend& host, const Workload& workload, const LayerSizes& sizes) {

@@ -229,17 +229,17 @@ class Selfcheck {
 LargeSizes large_sizes_for(const Device& device) {
   constexpr int64_t kMiB = 1 << 20;
   if (device.is_host()) {
-    return {.timed = {{512, 512}, 9, 3, 64, 1536, 49'152, 64},
+    return {.timed = {{512, 512}, 9, 3, 64, 1536, 49'152, 64, 32, 4},
             .copy_bytes = 32 * kMiB,
             .collective_bytes = 8 * kMiB};
   }
   // Heads as in the 124M and 1.5B models, documents that end inside tiles, and very many of them.
   std::vector<int32_t> many(520, 3);
   many.push_back(1024);
-  return {.compared = {{{1024, 700, 1, 323}, 12, 12, 64, 2048, 50'257, 96},
-                       {{77, 1500, 450}, 12, 2, 128, 1120, 151'936, 32},
+  return {.compared = {{{1024, 700, 1, 323}, 12, 12, 64, 2048, 50'257, 96, 64, 8},
+                       {{77, 1500, 450}, 12, 2, 128, 1120, 151'936, 32, 160, 6},
                        {many, 12, 12, 64, 768, 1024, 32}},
-          .timed = {std::vector<int32_t>(16, 1024), 12, 2, 128, 8960, 151'936, 2048},
+          .timed = {std::vector<int32_t>(16, 1024), 12, 2, 128, 8960, 151'936, 2048, 64, 8},
           .matmul_size = 8192,
           .copy_bytes = 1024 * kMiB,
           .collective_bytes = 256 * kMiB};

@@ -36,6 +36,12 @@ Tensor make_ints(Backend& backend, std::span<const int32_t> values) {
   return tensor;
 }
 
+Tensor make_longs(Backend& backend, std::span<const int64_t> values) {
+  Tensor tensor = backend.allocator().empty(DType::int64, 1, std::ssize(values));
+  upload_now(backend.device(), values.data(), tensor);
+  return tensor;
+}
+
 std::vector<float> read_floats(Backend& backend, const View& view) {
   std::vector<float> values(view.size());
   if (values.empty()) return values;

@@ -16,10 +16,18 @@ Tensor make_tensor(Backend& backend, DType dtype, int64_t rows, int64_t cols,
                    std::span<const float> values);
 Tensor random_tensor(Backend& backend, DType dtype, int64_t rows, int64_t cols, uint64_t key,
                      float deviation = 1);
-// int32 [1, values.size()]
+// One row of int32 or int64.
 Tensor make_ints(Backend& backend, std::span<const int32_t> values);
+Tensor make_longs(Backend& backend, std::span<const int64_t> values);
 
 // Row after row. The view has any floating type, and may be strided.
 std::vector<float> read_floats(Backend& backend, const View& view);
+
+template <typename T>
+std::vector<T> read_integers(Backend& backend, const View& view) {
+  std::vector<T> values(view.size());
+  download_now(backend.device(), view, values.data());
+  return values;
+}
 
 }  // namespace lockstep

@@ -248,7 +248,7 @@ std::vector<Workload> workloads() {
                                {"exact_sum_squares", exact_sum_squares, true},
                                attending[0],
                                attending[1]};
-  for (const std::vector<Workload>& more : {optional_workloads(), nf4_workloads()}) {
+  for (const auto& more : {optional_workloads(), expert_workloads(), nf4_workloads()}) {
     all.insert(all.end(), more.begin(), more.end());
   }
   return all;

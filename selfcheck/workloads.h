@@ -21,6 +21,8 @@ struct LayerSizes {
   int64_t mlp = 0;
   int64_t vocabulary = 0;
   int64_t logit_rows = 0;
+  int64_t experts = 3;
+  int64_t top_k = 2;
 
   int64_t tokens() const;
   int64_t hidden() const { return heads * head_size; }
@@ -51,6 +53,7 @@ std::vector<Workload> attention_workloads();
 // The kernels that only some families, objectives and commands use.
 std::vector<Workload> optional_workloads();
 std::vector<Workload> nf4_workloads();
+std::vector<Workload> expert_workloads();
 // In bf16 only, and only for timing.
 std::vector<Workload> fp8_workloads();
 // All but those.

@@ -1,4 +1,5 @@
 #include "selfcheck/cases/cases.h"
+#include "selfcheck/cases/expert_cases.h"
 #include "selfcheck/cases/nf4_cases.h"
 
 namespace lockstep {
@@ -183,7 +184,7 @@ TrialOutcome KernelCase::run(Backend& backend, const TrialOptions& options) cons
 
 std::vector<KernelFamily> kernel_families() {
   using enum Write;
-  return {
+  std::vector<KernelFamily> families = {
       {"matmul", matmul_cases()},
       {"nf4_matmul", nf4_matmul_cases()},
       {"expand_nf4", expand_nf4_cases()},
@@ -230,6 +231,8 @@ std::vector<KernelFamily> kernel_families() {
       {"hash", {hash_case(1003), hash_case(1)}},
       {"exact_sum", {exact_sum_case(9), exact_sum_case(1)}},
   };
+  for (const KernelFamily& family : expert_families()) families.push_back(family);
+  return families;
 }
 
 }  // namespace lockstep

@@ -7,6 +7,7 @@
 #include <cstdlib>
 
 #include "core/error.h"
+#include "selfcheck/cases/expert_cases.h"
 #include "selfcheck/tensors.h"
 #include "tests/kernels/suite/suite.h"
 
@@ -28,6 +29,10 @@ std::vector<KernelCase> large_cases() {
           matmul_case(70, 144, 600, plain, wide, 16),
           matmul_case(203, 128, 1201, a_transposed, accumulated),
           matmul_case(150, 131, 700, a_transposed, accumulated, 5),
+          grouped_matmul_case({3, 330, 0, 50}, 70, 300, b_transposed, same),
+          grouped_matmul_case({20, 0, 600, 33}, 100, 80, a_transposed, accumulated),
+          router_case({.tokens = 300, .experts = 8, .top_k = 2, .dprobability_rows = 300}),
+          permutation_case(101, 4, 131, true),
           attention_case({.lengths = {520}, .heads = 2, .qk_size = 24}),
           attention_case({.lengths = {450, 3}, .heads = 2, .qk_size = 16, .window = 130}),
           attention_case({.lengths = {64, 200, 129, 1}, .heads = 4, .kv_heads = 2, .qk_size = 32}),
