@@ -89,8 +89,8 @@ KERNEL(permute, (const Permutation& args, const View& outputs, const View& dweig
        (args, outputs, dweights), reads(args.tokens, outputs).writes(args.rows))
 KERNEL(unpermute, (const Permutation& args, const View& addend), (args, addend),
        reads(args.rows, addend).writes(args.tokens))
-KERNEL(grouped_matmul, (const Matmul& product, const View& offsets, int64_t step),
-       (product, offsets, step), grouped_matmul_cost(product, offsets.size() - 1))
+LIBRARY_KERNEL(grouped_matmul, (const Matmul& product, const View& offsets, int64_t step),
+               (product, offsets, step), grouped_matmul_cost(product, offsets.size() - 1))
 
 KERNEL(logit_statistics, (const LogitChunk& chunk), (chunk), reads(chunk.logits))
 KERNEL(cross_entropy, (const LogitChunk& chunk, float gradient_scale, const View& losses),

@@ -35,6 +35,13 @@ else()
   target_sources(lockstep_cuda_native PRIVATE cudnn/absent.cpp)
 endif()
 
+if(LOCKSTEP_HAS_CUTLASS)
+  add_subdirectory(cutlass)
+  target_link_libraries(lockstep_cuda_native PRIVATE lockstep_cutlass)
+else()
+  target_sources(lockstep_cuda_native PRIVATE cutlass/absent.cpp)
+endif()
+
 # A program whose LOCKSTEP_GPU property names another library gets that one in its place.
 set(other "$<TARGET_PROPERTY:LOCKSTEP_GPU>")
 target_link_libraries(lockstep_cuda INTERFACE "$<IF:$<BOOL:${other}>,${other},lockstep_cuda_native>")

@@ -6,6 +6,7 @@
 #include "kernels/cuda/attention_choice.h"
 #include "kernels/cuda/check.h"
 #include "kernels/cuda/cuda_device.h"
+#include "kernels/cuda/grouped_matmul.h"
 #include "kernels/cuda/launchers.h"
 #include "kernels/cuda/matmul.h"
 #include "kernels/cuda/peak_rates.h"
@@ -21,7 +22,7 @@ class CudaKernels final : public TunableKernels {
   CudaKernels(const std::shared_ptr<cuda::CudaDevice>& device, int capability,
               const CudaOptions& options)
       : card_(device->name()),
-        has_fp8_(capability >= 89),
+        capability_(capability),
         scratch_(device),
         context_{device->native(Stream::compute),
                  [this](int64_t bytes) { return scratch_.get(bytes); }},
@@ -43,6 +44,10 @@ class CudaKernels final : public TunableKernels {
   }
 
   void matmul(const Matmul& args) override { matmuls_.run(context_, args); }
+  void grouped_matmul(const Matmul& product, const View& offsets, int64_t step) override {
+    cuda::grouped_matmul(context_, capability_,
+                         {product, offsets.as<int32_t>(), narrow<int>(offsets.size() - 1), step});
+  }
   // cuBLASLt has only GELU's tanh form.
   void matmul_gelu(const Matmul& product, GeluForm form, const View& y) override {
     if (form != GeluForm::tanh || !matmuls_.run_fused(context_, product, cuda::Epilogue::gelu, y)) {
@@ -62,7 +67,7 @@ class CudaKernels final : public TunableKernels {
   }
 
   bool is_native(DType dtype) const override {
-    return is_fp8(dtype) ? has_fp8_ : is_floating(dtype);
+    return is_fp8(dtype) ? capability_ >= 89 : is_floating(dtype);
   }
   PeakRate peak_rate(DType dtype) override { return cuda::peak_rate_of(card_, dtype); }
 
@@ -86,7 +91,7 @@ class CudaKernels final : public TunableKernels {
 
  private:
   std::string card_;
-  bool has_fp8_;
+  int capability_;
   cuda::Scratch scratch_;
   cuda::LaunchContext context_;
   cuda::Matmuls matmuls_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "kernels/cuda/staging.h"
 
@@ -26,15 +27,42 @@ View whole_extent(const GroupedMatmul& args, const View& operand, bool has_a_mat
   return {operand.data, operand.dtype, 1, size, size};
 }
 
+// CUTLASS is compiled only for the three products of training in bf16.
+bool suits_cutlass(int capability, const Matmul& product) {
+  return has_cutlass() && capability == kCutlassCapability && product.a.dtype == DType::bf16 &&
+         (product.out.dtype == DType::fp32) == product.transpose_a;
+}
+
+// CUTLASS's workspace, then a table's seven arrays. No entry is larger than a shape.
+int64_t table_array_bytes(int groups) {
+  return round_up(groups * int64_t{sizeof(GroupShape)}, kOperandAlignment);
+}
+int64_t cutlass_bytes(int groups) { return kCutlassWorkspaceBytes + 7 * table_array_bytes(groups); }
+
+void multiply_with_cutlass(const LaunchContext& context, const GroupedMatmul& args, char* memory) {
+  char* next = memory + kCutlassWorkspaceBytes;
+  const auto place = [&]<typename T>(T*& array) {
+    array = reinterpret_cast<T*>(std::exchange(next, next + table_array_bytes(args.groups)));
+  };
+  GroupTable table{args.groups};
+  place(table.shapes);
+  for (GroupTable::Operand& operand : table.operands) {
+    place(operand.addresses);
+    place(operand.strides);
+  }
+  fill_group_table(context, args, table);
+  cutlass_grouped_matmul(context.stream, args.product, table, memory);
+}
+
 // Operands that start off the alignment pass through scratch memory.
-void multiply_groups_aligned(const LaunchContext& context, const GroupedMatmul& args) {
-  GroupedMatmul aligned = args;
-  Matmul& product = aligned.product;
+void multiply_on_tensor_cores(const LaunchContext& context, bool uses_cutlass, GroupedMatmul args) {
+  Matmul& product = args.product;
   const std::array operands{&product.a, &product.b, &product.out};
   const std::array extents{whole_extent(args, product.a, false),
                            whole_extent(args, product.b, !product.transpose_a),
                            whole_extent(args, product.out, product.transpose_a)};
   ScratchParts parts;
+  parts.add(uses_cutlass ? cutlass_bytes(args.groups) : 0);
   std::array<int64_t, operands.size()> offsets{};
   for (size_t i = 0; i < operands.size(); ++i) {
     if (!starts_aligned(extents[i])) offsets[i] = parts.add(extents[i].bytes());
@@ -45,18 +73,20 @@ void multiply_groups_aligned(const LaunchContext& context, const GroupedMatmul& 
     if (!starts_aligned(extents[i])) staged[i].data = operands[i]->data = scratch + offsets[i];
     copy_rows(context, extents[i], staged[i]);
   }
-  mma_grouped_matmul(context, aligned);
+  if (uses_cutlass) {
+    multiply_with_cutlass(context, args, scratch);
+  } else {
+    mma_grouped_matmul(context, args);
+  }
   copy_rows(context, staged.back(), extents.back());
 }
 
 }  // namespace
 
-void grouped_matmul(const LaunchContext& context, const Matmul& product, const View& offsets,
-                    int64_t step) {
-  const GroupedMatmul args{product, offsets.as<int32_t>(), narrow<int>(offsets.size() - 1), step};
-  if (args.groups == 0 || product.out.size() == 0) return;
-  if (product.a.size() > 0 && groups_suit_tensor_cores(args)) {
-    multiply_groups_aligned(context, args);
+void grouped_matmul(const LaunchContext& context, int capability, const GroupedMatmul& args) {
+  if (args.groups == 0 || args.product.out.size() == 0) return;
+  if (args.product.a.size() > 0 && groups_suit_tensor_cores(args)) {
+    multiply_on_tensor_cores(context, suits_cutlass(capability, args.product), args);
   } else {
     plain_grouped_matmul(context, args);
   }

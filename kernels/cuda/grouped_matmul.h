@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "kernels/cuda/cutlass.h"
 #include "kernels/cuda/launchers.h"
 #include "kernels/matmul_groups.h"
 
@@ -20,10 +21,17 @@ struct GroupedMatmul {
   }
 };
 
+// Takes the fastest way that serves a card of this compute capability.
+void grouped_matmul(const LaunchContext& context, int capability, const GroupedMatmul& args);
+
 // For any types and shapes, without tensor cores.
 void plain_grouped_matmul(const LaunchContext& context, const GroupedMatmul& args);
 
-// The next two need 16-bit operands, and every row of every group aligned to 16 bytes at both ends.
+// Needs 16-bit operands, and every row of every group aligned to 16 bytes at both ends.
 void mma_grouped_matmul(const LaunchContext& context, const GroupedMatmul& args);
+
+// Describes the groups to CUTLASS, and writes the products of the empty ones.
+void fill_group_table(const LaunchContext& context, const GroupedMatmul& args,
+                      const GroupTable& table);
 
 }  // namespace lockstep::cuda

@@ -86,7 +86,10 @@ add_licences() {
     add_licence "$package" "compiled in"
   done
   printf 'compiled in\tthe CUDA runtime\tNVIDIA, under the CUDA Toolkit EULA\n' >>"$folder/licences/INDEX"
-  # Its licence heads each of its files.
+  # Their licences head each of their files.
+  for header in "$root"/build/cutlass-*/cutlass/cutlass.h; do
+    [[ ! -f $header ]] || sed '/\*\//q' "$header" >"$folder/licences/cutlass"
+  done
   for header in "$root"/build/cudnn-frontend-*/include/cudnn_frontend.h; do
     [[ ! -f $header ]] || sed '/\*\//q' "$header" >"$folder/licences/cudnn-frontend"
   done

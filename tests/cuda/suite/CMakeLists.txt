@@ -21,3 +21,9 @@ add_kernel_suite(emulated lockstep_emulator)
 # Between them the two runs see both orders of the blocks.
 add_kernel_suite(sanitized lockstep_emulator_sanitized
                  ENVIRONMENT LOCKSTEP_EMULATOR_REVERSE_BLOCKS=0)
+# Only an emulated Hopper takes the way through CUTLASS.
+add_test(NAME sanitized.GroupedMatmulOnHopper
+         COMMAND sanitized_kernels_tests --gtest_filter=*grouped_matmul)
+set_tests_properties(sanitized.GroupedMatmulOnHopper PROPERTIES LABELS cuda
+                     ENVIRONMENT LOCKSTEP_EMULATOR_CAPABILITY=90
+                     PASS_REGULAR_EXPRESSION "PASSED  ] 2 tests\\.\n$")
