@@ -124,13 +124,17 @@ namespace lockstep::cuda {
 template <typename Argument>
 emulator::KernelArgument describe_argument(Argument argument) {
   static_assert(std::is_trivially_copyable_v<Argument>);
+  // Padding often holds an old stack address. Where it cannot be cleared, as with clang, only
+  // arguments that have none are searched for pointers.
 #if __has_builtin(__builtin_clear_padding)
-  // Padding often holds an old stack address.
   __builtin_clear_padding(&argument);
+  constexpr bool kSearched = true;
+#else
+  constexpr bool kSearched = std::has_unique_object_representations_v<Argument>;
 #endif
   // NOLINTNEXTLINE(bugprone-sizeof-expression): an argument may well be a pointer
   return {{reinterpret_cast<const char*>(&argument), sizeof(Argument)},
-          alignof(Argument) >= alignof(void*)};
+          kSearched && alignof(Argument) >= alignof(void*)};
 }
 
 template <typename... Parameters>
