@@ -129,7 +129,11 @@ std::vector<KernelCase> router_cases() {
       {3, 8, 2, {.score = kSigmoid, .groups = 8, .top_groups = 2}, true},
       {2, 40, 6, deepseek, false, 0, 0},
       {4, 33, 4, {.normalize = true}, false, 4, 100},
-      {1, kMostExperts, kMostExpertsPerToken, {.groups = kMostExpertGroups, .top_groups = 5}},
+      {.tokens = 9,
+       .experts = kMostExperts,
+       .top_k = kMostExpertsPerToken,
+       .settings = {.groups = kMostExpertGroups, .top_groups = 20},
+       .backward = false},
   };
   std::vector<KernelCase> cases;
   for (const RouterShape& shape : shapes) cases.push_back(router_case(shape));

@@ -26,6 +26,7 @@ struct RouterShape {
   bool bias = false;
   int64_t dprobability_rows = 0;
   float deviation = 1;
+  bool backward = true;  // its reference takes time by the square of the experts
 };
 KernelCase router_case(const RouterShape& shape);
 // With no sequences, the counts are a whole batch's.

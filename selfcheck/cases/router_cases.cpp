@@ -152,12 +152,13 @@ void check_router(Trial& trial, const RouterShape& shape) {
     const RoutedExactly exact(routing, row, chosen);
     const Doubles dweight = values_in_row(dweights.values, t);
     const Doubles dprobability = values_in_row(dprobabilities.values, t);
-    const Doubles gradient = numerical_gradient(row, [&](const Doubles& moved) {
-      const RoutedExactly at(routing, moved, chosen);
-      return std::inner_product(dweight.begin(), dweight.end(), at.weights.begin(), 0.0) +
-             std::inner_product(dprobability.begin(), dprobability.end(), at.probabilities.begin(),
-                                kDzLoss * at.z_loss);
-    });
+    const Doubles gradient =
+        numerical_gradient(shape.backward ? row : Doubles(), [&](const Doubles& moved) {
+          const RoutedExactly at(routing, moved, chosen);
+          return std::inner_product(dweight.begin(), dweight.end(), at.weights.begin(), 0.0) +
+                 std::inner_product(dprobability.begin(), dprobability.end(),
+                                    at.probabilities.begin(), kDzLoss * at.z_loss);
+        });
     std::ranges::copy(chosen, &choices[t * shape.top_k]);
     std::ranges::copy(exact.weights, &weights(t, 0));
     std::ranges::copy(exact.probabilities, &probabilities(t, 0));
@@ -171,7 +172,7 @@ void check_router(Trial& trial, const RouterShape& shape) {
   trial.expect("z_losses", statistics.z_losses, z_losses);
   trial.expect("entropies", statistics.entropies, entropies, {.least_scale = 1});
   // The terms of a gradient are about as large as the weights' gradients, and may cancel.
-  trial.expect("dlogits", dlogits, gradients, {.least_scale = 1});
+  if (shape.backward) trial.expect("dlogits", dlogits, gradients, {.least_scale = 1});
 }
 
 // The low experts get more, and the last gets none. So does every seventh assignment.
