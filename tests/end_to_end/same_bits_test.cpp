@@ -138,6 +138,40 @@ TEST_P(EachPrecision, HoldWhenRecomputeDrawsDropoutAgain) {
   }
 }
 
+TEST(SameBits, HoldForBalancedExpertsAcrossKillsAndExpertDegrees) {
+  const TinyProject project;
+  const Settings settings =
+      with(reproducible("bf16"), {{"model.family", "qwen2_moe"},
+                                  {"model.num_experts", "5"},
+                                  {"model.num_experts_per_tok", "2"},
+                                  {"model.moe_intermediate_size", "13"},
+                                  {"model.shared_expert_intermediate_size", "7"},
+                                  {"model.router_aux_loss_coef", "0.05"},
+                                  {"model.router_z_loss_coef", "0.001"},
+                                  {"data.seq_len", "29"},
+                                  {"optim.total_steps", "1000"},
+                                  {"checkpoint.every", "2"}});
+  const RunRecord moved = project.record("moved");
+  for (const auto& [layout, degree] : {std::pair{Layout{.ranks = 4, .stage = 3}, "2"},
+                                       {Layout{.ranks = 3, .stage = 1, .recompute = 2}, "3"}}) {
+    const size_t before = moved.event_steps("checkpoint").size();
+    const Settings endless =
+        with(layout.settings(), {{"train.steps", "1000000"}, {"parallel.expert", degree}});
+    const Job job(project.train_arguments("moved", with(settings, endless)),
+                  {.ranks = layout.ranks});
+    ASSERT_TRUE(job.wait_until([&] { return moved.event_steps("checkpoint").size() > before; }))
+        << job.wait().err;
+    job.kill_all();
+  }
+  const Settings to_the_end =
+      with(settings, {{"train.steps", std::to_string(moved.steps_logged() + 2)}});
+  project.train("moved", to_the_end);
+  EXPECT_EQ(moved.event_steps("resume").size(), 2);
+  const RunRecord unbroken = project.train("unbroken", to_the_end);
+  expect_same_bits(moved, unbroken);
+  EXPECT_EQ(moved.metric("aux_loss"), unbroken.metric("aux_loss"));
+}
+
 TEST(SameBits, TheHashSeesSeedDropoutAndRate) {
   const TinyProject project;
   const Settings settings = reproducible("fp32");

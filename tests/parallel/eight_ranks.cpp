@@ -54,12 +54,25 @@ Config config_of(const std::string& family = "llama") {
   return config;
 }
 
+// No degree divides its experts. It has shared ones, and balances by a loss or also by a bias.
+Config sparse_config(const std::string& family) {
+  Config config = config_of(family);
+  ModelShape& shape = config.model.shape;
+  shape.num_hidden_layers = 2;
+  shape.num_experts = 9;
+  shape.num_experts_per_tok = 2;
+  shape.moe_intermediate_size = 11;
+  shape.router_aux_loss_coef = 0.05;
+  (family == "deepseek_v3" ? shape.n_shared_experts : shape.shared_expert_intermediate_size) = 3;
+  return config;
+}
+
 // Micro-batches of two documents each, and of different lengths.
 StepBatch batch_of(int64_t count, uint64_t seed, const Mesh& mesh) {
   StepBatch batch{.total_micro_batches = count, .total_pairs = count};
   for (int64_t number = 0; number < count; ++number) {
     const auto tokens = narrow<int32_t>(23 - number % 4 * 5);
-    batch.total_targets += tokens;
+    batch.total_inputs = batch.total_targets += tokens;
     if (number % mesh.data_size() != mesh.data_rank()) continue;
     MicroBatch& micro = batch.micro_batches.emplace_back();
     for (int32_t token = 0; token < tokens; ++token) {
@@ -155,9 +168,9 @@ void expect_near(const TrialOutcome& got, const TrialOutcome& wanted, double sha
 }
 
 std::string name_of_layout(const ParallelOptions& layout) {
-  return fmt::format("tensor {}, pipeline {} x {}, shard group {}, stage {}, offload {}",
-                     layout.tensor, layout.pipeline, layout.interleave, layout.shard_group,
-                     layout.zero_stage, static_cast<int>(layout.offload));
+  return fmt::format("tensor {}, pipeline {} x {}, expert {}, shard group {}, stage {}, offload {}",
+                     layout.tensor, layout.pipeline, layout.interleave, layout.expert,
+                     layout.shard_group, layout.zero_stage, static_cast<int>(layout.offload));
 }
 
 void expect_to_match_one_rank(Config config, const std::vector<ParallelOptions>& layouts) {
@@ -212,6 +225,22 @@ TEST(Layouts, FrozenWeightsAreShardedAndSplitToo) {
   expect_to_match_one_rank(config, layouts);
 }
 
+TEST(Experts, ComposeWithEveryOtherAxis) {
+  expect_to_match_one_rank(
+      sparse_config("deepseek_v3"),
+      {{.zero_stage = 0, .expert = 2},
+       {.zero_stage = 1, .shard_group = 4, .expert = 2},
+       {.zero_stage = 2, .offload = Offload::optimizer, .expert = 8},
+       {.zero_stage = 3, .offload = Offload::all, .shard_group = 2, .expert = 4},
+       {.zero_stage = 3, .tensor = 2, .pipeline = 2, .expert = 2}});
+  Config config = sparse_config("qwen2_moe");
+  config.train.objective = ObjectiveKind::dpo;
+  config.model.dropout = 0;
+  expect_to_match_one_rank(config, {{.zero_stage = 3, .pipeline = 2, .expert = 2}});
+  config.model.lora = {3, 6, {"q_proj", "up_proj", "down_proj"}};
+  expect_to_match_one_rank(config, {{.zero_stage = 3, .tensor = 2, .expert = 2}});
+}
+
 void expect_same_bits(const TrialOutcome& got, const TrialOutcome& wanted) {
   for (size_t step = 0; step < wanted.steps.size(); ++step) {
     EXPECT_EQ(got.steps[step].loss, wanted.steps[step].loss);
@@ -238,6 +267,22 @@ TEST(Reproducible, OnlyTheTensorDegreeChangesABit) {
     config.parallel = {.zero_stage = 2, .tensor = 2, .pipeline = 4};
     expect_same_bits(train_spread(config), split);
   }
+}
+
+TEST(Experts, ChangeNoBitOfAReproducibleRunByTheirDegree) {
+  Config config = sparse_config("deepseek_v3");
+  config.train.reproducible = true;
+  config.train.precision = DType::bf16;
+  const TrialOutcome one_rank = train_alone(config);
+  config.parallel = {.zero_stage = 3, .offload = Offload::all, .expert = 2};
+  expect_same_bits(train_spread(config), one_rank);
+  config.parallel = {.zero_stage = 0, .pipeline = 2, .expert = 4};
+  expect_same_bits(train_spread(config), one_rank);
+
+  config.parallel = {.zero_stage = 1, .tensor = 2};
+  const TrialOutcome split = train_spread(config);
+  config.parallel = {.zero_stage = 2, .tensor = 2, .expert = 4};
+  expect_same_bits(train_spread(config), split);
 }
 
 // The nodes differ in size, and the launcher has dealt the ranks round them.

@@ -195,6 +195,23 @@ TEST_F(EmulatedRun, TensorPipelineAndDataTogetherMatchOneCpuRankInEitherStreamOr
                  plain);
 }
 
+// In the last micro-step a rank has no micro-batch, and only serves its experts.
+TEST_F(EmulatedRun, ExpertParallelismMatchesOneCpuRankInEitherStreamOrder) {
+  const Settings model = with(common(), {{"model.family", "qwen2_moe"},
+                                         {"model.num_experts", "3"},
+                                         {"model.num_experts_per_tok", "1"},
+                                         {"model.moe_intermediate_size", "8"},
+                                         {"model.shared_expert_intermediate_size", "8"},
+                                         {"train.steps", "2"}});
+  const RunRecord plain = train(model);
+  const Settings split =
+      with(on_gpu(model), {{"parallel.expert", "2"}, {"parallel.zero_stage", "3"}});
+  expect_matches(train(split, emulated(2, {{"STREAMS", kStreamOrders[0]}})), plain);
+  expect_matches(train(with(split, {{"train.reproducible", "true"}}),
+                       emulated(4, {{"STREAMS", kStreamOrders[1]}})),
+                 plain);
+}
+
 // The stand-in for NCCL ends the job if nothing orders the calls of two communicators.
 TEST_F(EmulatedRun, StreamsTakeTurnsWhereNcclKeepsNoLaunchOrder) {
   const Settings settings =
