@@ -7,8 +7,8 @@ source "$(dirname "$0")/common.sh"
 source "$root/scripts/python.sh"
 
 comparisons=(compare families adapters fp8 objectives tokenizer chat generation real_models report)
-if [[ ${1:-} == -* ]]; then set -- compare "$@"; fi
-if (($#)) && [[ " ${comparisons[*]} chat_templates " != *" $1 "* ]]; then
+if [[ ${1:-} == --record ]]; then set -- record; fi
+if (($#)) && [[ " ${comparisons[*]} chat_templates record " != *" $1 "* ]]; then
   die "there is no comparison $1; there are: ${comparisons[*]} chat_templates"
 fi
 

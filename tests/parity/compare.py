@@ -1,9 +1,6 @@
 """Trains every case with Lockstep and with PyTorch, and prints the largest relative differences."""
 
-import argparse
 import json
-import shutil
-from pathlib import Path
 
 import torch
 import transformers
@@ -70,18 +67,6 @@ def compare():
     raise SystemExit(0 if all(passed) else 1)
 
 
-def record():
-    recorded = Path(__file__).parent / "recorded"
-    shutil.rmtree(recorded, ignore_errors=True)
-    for name, case in CASES.items():
-        if case.recorded:
-            write_case(case, recorded / name)
-    print(f"Wrote {recorded}")
-
-
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(prog="./run parity", description=__doc__)
-    parser.add_argument("--record", action="store_true", help="rewrite tests/parity/recorded/")
-    arguments = parser.parse_args()
     transformers.logging.disable_progress_bar()
-    record() if arguments.record else compare()
+    compare()

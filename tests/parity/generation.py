@@ -22,6 +22,7 @@ COMMON = {
     "initializer_range": 0.3,
     "bos_token_id": None,
     "eos_token_id": None,
+    "pad_token_id": None,
 }
 LATENT = {
     "num_key_value_heads": 4,
@@ -39,6 +40,18 @@ def scaled(kind, **keys):
 
 
 YARN = scaled("yarn", original_max_position_embeddings=32, mscale=1.0, mscale_all_dim=0.7)
+GEMMA = {
+    "head_dim": 16,
+    "query_pre_attn_scalar": 9,
+    "sliding_window": 7,
+    "tie_word_embeddings": False,
+}
+LONGROPE = scaled("longrope", short_factor=[1.0, 1.2, 1.5], long_factor=[1.1, 3.0, 7.0]) | {
+    "original_max_position_embeddings": 32,
+    "partial_rotary_factor": 0.5,
+}
+EXPERTS = {"num_experts": 12, "num_experts_per_tok": 3, "moe_intermediate_size": 24}
+GROUPS = {"first_k_dense_replace": 1, "n_routed_experts": 32, "moe_intermediate_size": 24}
 CASES = {
     "llama": ("llama", {}),
     "llama, dynamic NTK": ("llama", {"max_position_embeddings": 40, **scaled("dynamic")}),
@@ -51,6 +64,16 @@ CASES = {
     "gpt2": ("gpt2", {}),
     "deepseek_v3": ("deepseek_v3", LATENT),
     "deepseek_v3, YaRN": ("deepseek_v3", {**LATENT, "q_lora_rank": None, **YARN}),
+    "gemma2": ("gemma2", GEMMA | {"attn_logit_softcapping": 3.0}),
+    "gemma3_text": ("gemma3_text", GEMMA | {"sliding_window_pattern": 2}),
+    "phi3, LongRoPE": ("phi3", LONGROPE),
+    "olmo2": ("olmo2", {}),
+    "smollm3": ("smollm3", {"no_rope_layer_interval": 2, "tie_word_embeddings": False}),
+    "mixtral": ("mixtral", {"sliding_window": 19}),
+    "qwen2_moe": ("qwen2_moe", EXPERTS | {"shared_expert_intermediate_size": 40}),
+    "qwen3_moe": ("qwen3_moe", EXPERTS),
+    "olmoe": ("olmoe", {"num_experts": 12, "clip_qkv": 1.5}),
+    "deepseek_v3, sparse": ("deepseek_v3", LATENT | GROUPS),
 }
 
 
@@ -59,7 +82,11 @@ def count_same(family, keys, scratch):
     keys = {**COMMON, **keys}
     if family == "gpt2":
         del keys["intermediate_size"], keys["num_key_value_heads"]
-    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(family, **keys)).eval()
+    config = AutoConfig.for_model(family, **keys)
+    # The other implementations leave out the soft cap.
+    model = AutoModelForCausalLM.from_config(
+        config, attn_implementation="eager", experts_implementation="eager"
+    ).eval()
     model.save_pretrained(scratch / "model")
     prompts = [torch.randint(VOCABULARY, (1, length)) for length in (1, 16, 37)]
     write_json_lines(scratch / "prompts.jsonl", [{"input_ids": p[0].tolist()} for p in prompts])
@@ -70,8 +97,13 @@ def count_same(family, keys, scratch):
     same = 0
     for prompt, line in zip(prompts, lines, strict=True):
         mask = torch.ones_like(prompt)
+        # Past LongRoPE's original context, the keys that were cached before it no longer hold.
         ids = model.generate(
-            prompt, attention_mask=mask, do_sample=False, max_new_tokens=NEW_TOKENS
+            prompt,
+            attention_mask=mask,
+            do_sample=False,
+            max_new_tokens=NEW_TOKENS,
+            use_cache=family != "phi3",
         )
         same += json.loads(line)["ids"] == ids[0, prompt.shape[1] :].tolist()
     return same, len(prompts)

@@ -2,7 +2,9 @@
 
 import math
 import random
+import re
 import string
+import sys
 from dataclasses import dataclass, field
 
 import torch
@@ -11,6 +13,7 @@ from torch.nn import functional
 
 from scripts.jobs import scratch_folder, train, write_json, write_json_lines
 from tests.parity.compare import TOLERANCE, difference
+from tests.parity.families import FAMILIES
 from tests.parity.reference import (
     NO_TARGET,
     OPTIM,
@@ -39,6 +42,8 @@ class Objective:
     name: str
     settings: dict = field(default_factory=dict)
     largest_logit: float | None = None
+    student: Case = STUDENT
+    teacher: Case | None = None
 
 
 CASES = {
@@ -50,6 +55,16 @@ CASES = {
     "forward KL, logits 1e4": Objective("distill", {"weight": 0.5}, largest_logit=1e4),
     "reverse KL, logits 1e4": Objective("distill", {"direction": "reverse"}, largest_logit=1e4),
     "DPO": Objective("dpo", {"beta": 0.3}),
+    "DPO, experts": Objective("dpo", {"beta": 0.3}, student=FAMILIES["qwen3_moe"].case),
+    "KL, experts from caps": Objective(
+        "distill",
+        {"weight": 0.7},
+        student=FAMILIES["mixtral"].case,
+        teacher=FAMILIES["gemma2"].case,
+    ),
+    "KL, caps from experts": Objective(
+        "distill", student=FAMILIES["gemma2"].case, teacher=FAMILIES["deepseek_v3, sparse"].case
+    ),
 }
 
 
@@ -60,15 +75,18 @@ def logits_and_labels(model, document):
     return logits[labels != NO_TARGET], labels[labels != NO_TARGET]
 
 
-def save_teacher(folder, largest_logit):
+def save_teacher(folder, case):
     """Another family and another width. Its head is scaled until its logits are that large."""
+    if case.teacher:
+        save_initial_model(case.teacher, folder)
+        return load(folder).requires_grad_(False)
     torch.manual_seed(1)
     shape = TINY | {"hidden_size": 40, "num_attention_heads": 4, "num_key_value_heads": 2}
     model = transformers.Qwen2ForCausalLM(transformers.Qwen2Config(**shape, initializer_range=0.2))
-    if largest_logit:
+    if case.largest_logit:
         with torch.no_grad():
             logits, _ = logits_and_labels(model, {"input_ids": list(range(STUDENT.seq_len))})
-            model.lm_head.weight *= largest_logit / logits.abs().max()
+            model.lm_head.weight *= case.largest_logit / logits.abs().max()
     model.save_pretrained(folder)
     return model.eval().requires_grad_(False)
 
@@ -122,7 +140,7 @@ def random_pairs(rng):
 def write_case(case, folder):
     """Fills `folder` with Lockstep's inputs; returns PyTorch's results."""
     rng = random.Random(0)
-    save_initial_model(STUDENT, folder / "model")
+    save_initial_model(case.student, folder / "model")
     data = {"train": ["train.jsonl"], "seq_len": STUDENT.seq_len, "shuffle": False}
     settings = dict(case.settings)
     if case.name == "dpo":
@@ -131,7 +149,7 @@ def write_case(case, folder):
         data |= {"packing": "none", "tokenizer": "bytes"}
     else:
         steps = [documents_filling(STUDENT, ROWS_A_STEP, rng) for _ in range(STEPS)]
-        loss = distillation_loss(save_teacher(folder / "teacher", case.largest_logit), **settings)
+        loss = distillation_loss(save_teacher(folder / "teacher", case), **settings)
         data |= {"packing": "split"}
         settings |= {"teacher": "teacher"}
     write_json_lines(folder / "train.jsonl", [record for step in steps for record in step])
@@ -147,12 +165,14 @@ def write_case(case, folder):
     return train_with_torch(load(folder / "model"), steps, STUDENT.lr, loss)
 
 
-def main():
+def main(only=""):
     transformers.logging.disable_progress_bar()
     print(f"Objectives: largest relative difference over {STEPS} steps, at most {TOLERANCE:.0e}.")
     print(f"{'case':25}{'layout':18}{'loss':>12}{'grad_norm':>12}")
     passed = []
     for name, case in CASES.items():
+        if not re.search(only, name):
+            continue
         with scratch_folder() as folder:
             expected = write_case(case, folder)
             for number, (layout, (ranks, settings)) in enumerate(LAYOUTS.items()):
@@ -163,8 +183,8 @@ def main():
                 if case.name == "dpo":
                     passed.append(math.isclose(run.column("loss")[0], math.log(2), rel_tol=1e-6))
     print(f"\n{passed.count(True)} passed, {passed.count(False)} failed")
-    raise SystemExit(0 if all(passed) else 1)
+    raise SystemExit(0 if passed and all(passed) else 1)
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

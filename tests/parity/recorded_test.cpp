@@ -1,56 +1,102 @@
 // The binary against what PyTorch and transformers gave. `./run parity --record` writes the cases.
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
+#include <set>
 
+#include "model/family.h"
 #include "tests/end_to_end/harness/job.h"
 #include "tests/end_to_end/harness/run_record.h"
 
 namespace lockstep::testing {
 namespace {
 
+namespace fs = std::filesystem;
+
 constexpr double kTolerance = 1e-4;
 
-void expect_parity(const std::string& name, int ranks) {
-  SCOPED_TRACE(std::to_string(ranks) + " ranks");
-  const std::filesystem::path inputs = std::filesystem::path(RECORDED_CASES) / name;
+std::set<std::string> recorded_cases() {
+  std::set<std::string> names;
+  for (const auto& entry : fs::directory_iterator(RECORDED_CASES)) {
+    if (entry.is_directory()) names.insert(entry.path().filename());
+  }
+  return names;
+}
+
+void expect_training(const fs::path& inputs, const nlohmann::json& expected, int ranks,
+                     const nlohmann::json& settings) {
+  SCOPED_TRACE(std::to_string(ranks) + " ranks with " + settings.dump());
   const ScratchFolder scratch;
   const RunRecord run(scratch / "run");
-  const JobResult result =
-      run_lockstep({"train", inputs / "config.yaml", "--set", "run.dir=" + run.folder().string(),
-                    "--set", "run.device=cpu", "--set", "parallel.zero_stage=3"},
-                   {.ranks = ranks});
+  std::vector<std::string> command = {"train", inputs / "config.yaml",
+                                      "--set", "run.dir=" + run.folder().string(),
+                                      "--set", "run.device=cpu"};
+  for (const auto& item : settings.items()) {
+    command.insert(command.end(), {"--set", item.key() + '=' + item.value().dump()});
+  }
+  const JobResult result = run_lockstep(command, {.ranks = ranks});
   ASSERT_EQ(result.status, 0) << result.err;
 
-  const nlohmann::json expected = RunRecord(inputs).json("expected.json");
-  for (const char* field : {"loss", "grad_norm"}) {
+  for (const std::string field : {"loss", "grad_norm", "aux_loss"}) {
+    if (field == "aux_loss" && !expected.contains(field)) continue;
     const std::vector<double> wanted = expected.at(field);
     const std::vector<double> got = run.metric(field);
     ASSERT_EQ(got.size(), wanted.size());
-    const double tolerance = expected.value(field + std::string("_tolerance"), kTolerance);
+    const double tolerance = expected.value(field + "_tolerance", kTolerance);
     for (size_t i = 0; i < wanted.size(); ++i) {
       EXPECT_NEAR(got[i], wanted[i], tolerance * wanted[i]) << field << " at step " << i + 1;
     }
   }
+  if (!expected.contains("valid_loss")) return;
   const double valid_loss = expected.at("valid_loss");
   EXPECT_NEAR(run.metric("valid_loss").back(), valid_loss, kTolerance * valid_loss);
 }
 
-TEST(PyTorchParity, GroupedQueriesWithBiasesFromShardedBf16) {
-  for (const int ranks : {1, 3}) expect_parity("gqa-biases-bf16-sharded", ranks);
+void expect_greedy_ids(const fs::path& model, const nlohmann::json& prompt,
+                       const nlohmann::json& ids) {
+  const ScratchFolder scratch;
+  scratch.write("prompts.jsonl", nlohmann::json{{"input_ids", prompt}}.dump());
+  const JobResult result = run_lockstep(
+      {"generate", model, "--prompts", scratch / "prompts.jsonl", "--temperature", "0",
+       "--max-tokens", std::to_string(ids.size()), "--json", "--set", "run.device=cpu"});
+  ASSERT_EQ(result.status, 0) << result.err;
+  EXPECT_EQ(nlohmann::json::parse(result.out).at("ids").dump(), ids.dump());
 }
 
-TEST(PyTorchParity, OneKeyValueHeadAndATiedHeadFromFp16) {
-  for (const int ranks : {1, 2}) expect_parity("mqa-tied-fp16", ranks);
+class PyTorchParity : public ::testing::TestWithParam<std::string> {};
+
+TEST_P(PyTorchParity, LossesNormsAndTokensAgree) {
+  const fs::path inputs = fs::path(RECORDED_CASES) / GetParam();
+  const nlohmann::json expected = RunRecord(inputs).json("expected.json");
+  ASSERT_FALSE(expected.at("layouts").empty());
+  for (const nlohmann::json& layout : expected.at("layouts")) {
+    expect_training(inputs, expected, layout.at(0), layout.at(1));
+  }
+  if (!expected.contains("prompt")) return;
+  expect_greedy_ids(inputs / "model", expected.at("prompt"), expected.at("greedy_ids"));
 }
 
-TEST(PyTorchParity, Muon) { expect_parity("muon", 3); }
+INSTANTIATE_TEST_SUITE_P(Recorded, PyTorchParity, ::testing::ValuesIn(recorded_cases()),
+                         [](const auto& one) {
+                           std::string name = one.param;
+                           std::ranges::replace(name, '-', '_');
+                           return name;
+                         });
 
-TEST(PyTorchParity, Gpt2) { expect_parity("gpt2", 1); }
-
-TEST(PyTorchParity, HeadNormsAWindowAndLlama3Scaling) { expect_parity("qwen3-window-llama3", 1); }
-
-TEST(PyTorchParity, LatentAttentionWithYarn) { expect_parity("latent-yarn", 1); }
+TEST(RecordedCases, CoverEveryFamilyAndWayOfTraining) {
+  std::set<std::string> covered = recorded_cases();
+  for (const char* name : {"lora", "dpo", "distill"}) EXPECT_TRUE(covered.contains(name)) << name;
+  for (const std::string& name : recorded_cases()) {
+    const RunRecord inputs(fs::path(RECORDED_CASES) / name);
+    covered.insert(inputs.json("model/config.json").at("model_type").get<std::string>());
+  }
+  for (const Family& family : families()) {
+    EXPECT_TRUE(covered.contains(std::string(family.name)))
+        << family.name
+        << " needs a row in FAMILIES (tests/parity/families.py), and then ./run parity --record";
+  }
+}
 
 }  // namespace
 }  // namespace lockstep::testing

@@ -2,10 +2,12 @@
 
 import math
 import random
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
+from transformers.models.mixtral.modeling_mixtral import load_balancing_loss_func
 
 from scripts.jobs import write_json, write_json_lines
 
@@ -34,6 +36,8 @@ class Case:
     rope_scaling: dict = field(default_factory=dict)
     stored_as: torch.dtype = torch.float32
     shard_size: str = "1GB"
+    names_in_memory: bool = False  # on disk too, which stacks each layer's experts
+    multimodal: bool = False  # saved as the text part of a gemma3 model
     seq_len: int = 33
     lr: float = 3e-3
     recorded: bool = False
@@ -127,7 +131,10 @@ def save_initial_model(case, folder):
     """Fresh weights hide mistakes: attention is flat, gains are all 1 and biases all 0."""
     torch.manual_seed(0)
     rope = {"rope_type": "default", "rope_theta": case.rope_theta} | case.rope_scaling
-    extras = {"bos_token_id": 1, "eos_token_id": 2}
+    extras = {"bos_token_id": 1, "eos_token_id": 2, "pad_token_id": None}
+    if case.family == "gemma3_text":
+        local = {"rope_type": "default", "rope_theta": 30.0}
+        rope = {"full_attention": rope, "sliding_attention": local}
     if case.family != "gpt2":
         extras["rope_parameters"] = rope
     model = AutoModelForCausalLM.from_config(
@@ -139,12 +146,32 @@ def save_initial_model(case, folder):
                 weight += 0.1 * torch.randn_like(weight)
             elif "c_attn" in name or "c_fc" in name:
                 weight.normal_(std=1.5 / math.sqrt(weight.shape[0]))
-            elif any(part in name for part in ("q_proj", "k_proj", "_a_proj", "_b_proj")):
+            elif any(part in name for part in ("q_proj", "k_proj", "qkv", "_a_proj", "_b_proj")):
                 weight.normal_(std=1.5 / math.sqrt(weight.shape[1]))
             elif "v_proj" in name or "o_proj" in name:
                 weight.normal_(std=0.5 / math.sqrt(weight.shape[1]))
-    model.to(case.stored_as).save_pretrained(folder, max_shard_size=case.shard_size)
+            elif "expert" in name or ".gate." in name:
+                weight.normal_(std=1 / math.sqrt(weight.shape[-1]))
+        for name, buffer in model.named_buffers():
+            if name.endswith("e_score_correction_bias"):
+                buffer.normal_(std=0.1)
+    if case.multimodal:
+        model = with_image_encoder(model)
+    model.to(case.stored_as).save_pretrained(
+        folder, max_shard_size=case.shard_size, save_original_format=not case.names_in_memory
+    )
     (folder / "generation_config.json").unlink()
+
+
+def with_image_encoder(text):
+    vision = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1}
+    vision |= {"num_attention_heads": 2, "image_size": 8, "patch_size": 4}
+    config = AutoConfig.for_model(
+        "gemma3", text_config=text.config, vision_config=vision, mm_tokens_per_image=4
+    )
+    whole = AutoModelForCausalLM.from_config(config)
+    whole.model.language_model.load_state_dict(text.model.state_dict())
+    return whole
 
 
 def documents_filling(case, rows, rng):
@@ -168,7 +195,11 @@ def documents_filling(case, rows, rng):
 
 def load(folder):
     model, report = AutoModelForCausalLM.from_pretrained(
-        folder, dtype=torch.float32, attn_implementation="eager", output_loading_info=True
+        folder,
+        dtype=torch.float32,
+        attn_implementation="eager",
+        experts_implementation="eager",
+        output_loading_info=True,
     )
     assert not any(report.values()), f"{folder}: {report}"
     return model
@@ -188,6 +219,34 @@ def mean_loss(model, documents):
     return total / targets
 
 
+def with_balance(model, batch, objective=mean_loss):
+    """The objective's loss, and transformers' auxiliary loss on the whole batch, or None."""
+    config, logits = model.config, []
+    if not getattr(config, "router_aux_loss_coef", 0):
+        return objective(model, batch), None
+    with ExitStack() as hooks:
+        for module in model.modules():
+            if type(module).__name__.endswith("Router"):
+                hooks.enter_context(module.register_forward_hook(lambda *x: logits.append(x[2][0])))
+        loss = objective(model, batch)
+    balance = load_balancing_loss_func(
+        tuple(logits), config.num_experts, config.num_experts_per_tok
+    )
+    return loss, config.router_aux_loss_coef * balance
+
+
+def greedy_ids(model, prompt, count):
+    """With no cache, and no choice so close that rounding could turn it."""
+    ids = list(prompt)
+    while len(ids) < len(prompt) + count:
+        with torch.no_grad():
+            best = model(torch.tensor([ids]), use_cache=False).logits[0, -1].topk(2)
+        if best.values[0] - best.values[1] < 2e-5 or best.indices[0] == model.config.eos_token_id:
+            break
+        ids.append(best.indices[0].item())
+    return ids[len(prompt) :]
+
+
 def rate_at(step, peak):
     warmup = OPTIM["warmup_steps"]
     if step <= warmup:
@@ -199,6 +258,8 @@ def rate_at(step, peak):
 def make_optimizers(model, muon):
     rest, matrices = [], []
     for name, weight in model.named_parameters():
+        if not weight.requires_grad:
+            continue
         in_block = ".layers." in name or ".h." in name
         (matrices if muon is not None and in_block and weight.dim() > 1 else rest).append(weight)
     decay = OPTIM["weight_decay"]
@@ -218,13 +279,15 @@ def make_optimizers(model, muon):
 
 
 def train_with_torch(model, steps, lr, objective=mean_loss, muon=None):
-    weights = list(model.parameters())
+    weights = [weight for weight in model.parameters() if weight.requires_grad]
     optimizers = make_optimizers(model, muon)
     history = {"loss": [], "grad_norm": []}
     for step, documents in enumerate(steps, start=1):
         model.zero_grad()
-        loss = objective(model, documents)
-        loss.backward()
+        loss, aux_loss = with_balance(model, documents, objective)
+        (loss if aux_loss is None else loss + aux_loss).backward()
+        if aux_loss is not None:
+            history.setdefault("aux_loss", []).append(aux_loss.item())
         # clip_grad_norm_ sums in fp32, and is off by 1e-4 on a tensor of a million elements.
         norm = torch.nn.utils.get_total_norm([weight.grad.double() for weight in weights])
         torch.nn.utils.clip_grads_with_norm_(weights, OPTIM["grad_clip"], norm)
@@ -237,8 +300,10 @@ def train_with_torch(model, steps, lr, objective=mean_loss, muon=None):
     return history
 
 
-def write_case(case, folder):
-    """Fills `folder` with Lockstep's inputs and PyTorch's results; returns the results."""
+def write_case(case, folder, prepare=lambda folder, config: load(folder / "model")):
+    """Fills `folder` with Lockstep's inputs and returns PyTorch's results.
+
+    `prepare` may add to the config, and gives the model that PyTorch trains."""
     rng = random.Random(0)
     steps = [documents_filling(case, ROWS_A_STEP, rng) for _ in range(STEPS)]
     valid = documents_filling(case, 2, rng)
@@ -254,12 +319,10 @@ def write_case(case, folder):
     }
     if case.muon is not None:
         config["optim"] |= {"name": "muon", "muon": case.muon}
+    model = prepare(folder, config)
     write_json(folder / "config.yaml", config)
-
-    model = load(folder / "model")
     expected = train_with_torch(model, steps, case.lr, muon=case.muon)
     expected["valid_loss"] = mean_loss(model, valid).item()
     if case.muon is not None:
         expected["grad_norm_tolerance"] = MUON_NORM_TOLERANCE
-    write_json(folder / "expected.json", expected)
     return expected

@@ -1,0 +1,1 @@
+{"model":{"init_from":"model"},"data":{"train":["train.jsonl"],"seq_len":48,"shuffle":false,"packing":"split"},"train":{"steps":10,"global_batch":3,"precision":"fp32","objective":"distill"},"optim":{"min_lr":1e-05,"warmup_steps":3,"schedule":"cosine","betas":[0.9,0.95],"eps":1e-08,"weight_decay":0.1,"grad_clip":1.0,"lr":0.003},"distill":{"weight":0.7,"teacher":"teacher"}}
