@@ -358,7 +358,9 @@ void derive_experts(ModelShape& shape) {
 
 void clear_expert_fields(ModelShape& shape) {
   for (const ShapeField& field : kFields) {
-    if (field.of_experts()) copy_field(field, ModelShape(), shape);
+    if (field.of_experts() && has_field(family_of(shape), field.name)) {
+      copy_field(field, ModelShape(), shape);
+    }
   }
 }
 

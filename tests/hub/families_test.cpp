@@ -57,17 +57,56 @@ TEST_F(Hub, AbsentKeysMeanWhatTheyMeanToTransformers) {
   const ModelShape late = shape_of(R"("qwen2", "use_sliding_window": true)");
   EXPECT_EQ(std::pair(late.window_of(27), late.window_of(28)), std::pair(0L, 4096L));
   EXPECT_EQ(shape_of(R"("qwen3", "hidden_size": 1024)").head_dim, 128);
-  EXPECT_EQ(parameter_count(shape_of(R"("gpt2")")), 124'439'808);
-  EXPECT_EQ(parameter_count(shape_of(R"("mistral")")), 7'241'732'096);
-  expect_refused([&] { shape_of(R"("gpt2", "n_head": 7)"); }, {"n_head is 7"});
-  expect_refused([&] { shape_of(R"("gpt2", "scale_attn_weights": false)"); },
-                 {"scale_attn_weights"});
-  expect_refused(
-      [&] {
-        shape_of(R"("qwen3", "num_hidden_layers": 2, "use_sliding_window": false,
-                    "layer_types": ["sliding_attention", "full_attention"])");
-      },
-      {"layer_types"});
+  // The sizes of the published models that transformers' defaults describe.
+  const std::pair<const char*, int64_t> sizes[] = {
+      {"gpt2", 124'439'808},         {"mistral", 7'241'732'096},      {"gemma2", 2'614'341'888},
+      {"phi3", 3'821'079'552},       {"smollm3", 3'075'098'624},      {"mixtral", 46'702'792'704},
+      {"qwen2_moe", 14'315'784'192}, {"deepseek_v3", 671'026'404'352}};
+  for (const auto& [family, size] : sizes) {
+    EXPECT_EQ(parameter_count(shape_of(json(family).dump())), size) << family;
+  }
+  const ModelShape gemma = shape_of(R"("gemma3", "text_config": {"sliding_window": 512,
+      "rope_scaling": {"rope_type": "linear", "factor": 8}})");
+  EXPECT_EQ(std::pair(gemma.window_of(4), gemma.window_of(5)), std::pair(512L, 0L));
+  EXPECT_EQ(gemma.rope_of(4), (RopeSettings{256, 1e4}));
+  EXPECT_EQ(gemma.rope_of(5), (RopeSettings{256, 1e6, RopeScaling{"linear", 8}}));
+}
+
+TEST_F(Hub, AConfigThatNoModelHasIsRefusedByItsOwnKey) {
+  const std::pair<std::string, std::string> faults[] = {
+      {R"("gpt2", "n_head": 7)", "n_head is 7"},
+      {R"("gpt2", "scale_attn_weights": false)", "scale_attn_weights"},
+      {R"("qwen3", "num_hidden_layers": 1, "layer_types": ["sliding_attention"])", "layer_types"},
+      {R"("gemma2", "layer_types": ["full_attention"])", "layer_types must have"},
+      {R"("gemma2", "sliding_window": null)", "sliding_window must be set"},
+      {R"("gemma2", "hidden_activation": "relu")", "hidden_activation is relu"},
+      {R"("gemma3_text", "use_bidirectional_attention": true)", "use_bidirectional_attention"},
+      {R"("phi3", "partial_rotary_factor": 0.1)", "partial_rotary_factor leaves RoPE 9"},
+      {R"("phi3", "rope_scaling": {"type": "su", "long_factor": [1]})", "needs 48 numbers"},
+      {R"("smollm3", "no_rope_layers": [1, 0])", "no_rope_layers must have"},
+      {R"("mixtral", "num_local_experts": 0)", "num_local_experts must be at least 1"},
+      {R"("mixtral", "num_experts_per_tok": 9)", "num_experts_per_tok is 9"},
+      {R"("qwen3_moe", "decoder_sparse_step": 25)", "makes every layer dense"},
+      {R"("deepseek_v3", "n_group": 7)", "n_group is 7"},
+      {R"("deepseek_v3", "topk_group": 9)", "topk_group is 9"},
+      {R"("deepseek_v3", "scoring_func": "softmax")", "scoring_func"}};
+  for (const auto& fault : faults) {
+    scratch.write("model/config.json", R"({"model_type": )" + fault.first + "}");
+    expect_refused([&] { read_model_shape(model); }, {fault.second});
+  }
+}
+
+TEST_F(Hub, ARoutersBiasStaysFp32InANarrowExport) {
+  ModelShape shape = small_shape("deepseek_v3");
+  shape.num_experts = 3;
+  shape.num_experts_per_tok = 2;
+  shape.n_shared_experts = 1;
+  derive_experts(shape);
+  write_waves(model, shape, DType::bf16);
+  EXPECT_EQ(read_model_shape(model), shape);
+  const std::string name = "model.layers.1.mlp.gate.e_score_correction_bias";
+  EXPECT_EQ(value_at(raw(), name, 2), WaveWeights().at(name, 2));
+  EXPECT_EQ(type_of_own_export(model), DType::bf16);
 }
 
 TEST_F(Hub, AttentionDropoutGetsANotice) {
