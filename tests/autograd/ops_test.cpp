@@ -332,12 +332,12 @@ TEST_F(Ops, BackwardFreesWhatLaterNodesSaved) {
 
 TEST_F(Ops, MisuseNamesTheOpAndTheSizes) {
   const Weight matrix = weight(3, 4);
-  const auto run = [&] {
-    objective([&](Tape& t, const Var& x) { return linear(t, x, matrix); }, input(5));
-  };
-  EXPECT_THAT(run, ThrowsMessage<Error>(HasSubstr("linear: 5 features in fp32 against a 3x4")));
+  const Function product = [&](Tape& t, const Var& x) { return linear(t, x, matrix); };
+  EXPECT_THAT([&] { objective(product, input(5)); },
+              ThrowsMessage<Error>(HasSubstr("linear: 5 features in fp32 against a 3x4")));
   buffer_.detach_values();
-  EXPECT_THAT(run, ThrowsMessage<Error>(HasSubstr("not gathered")));
+  EXPECT_THAT([&] { objective(product, input(4)); },
+              ThrowsMessage<Error>(HasSubstr("not gathered")));
 }
 
 }  // namespace
