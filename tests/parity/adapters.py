@@ -19,6 +19,7 @@ TIED = FAMILIES["qwen2"].case
 GPT2 = FAMILIES["gpt2"].case
 LATENT = FAMILIES["deepseek_v3"].case
 TABLES = ["embed_tokens", "lm_head"]
+EXPERTS = ["gate_proj", "up_proj", "down_proj"]
 ROWS = [7, 3, 4, 200]
 BOTH_ROWS = {"embed_tokens": ROWS, "lm_head": [5, 9]}
 KEEP_TIE = {"ensure_weight_tying": True}
@@ -62,6 +63,10 @@ FOR_PEFT = {
     "tied, saved": (TIED, {"modules_to_save": ["lm_head", "input_layernorm"]}, {}),
     "grown": (UNTIED, {}, {"model.vocab_size": 266}),
     "tied, grown": (TIED, {}, {"model.vocab_size": 266}),
+    "shared experts": (FAMILIES["qwen2_moe"].case, {}, {}),
+    "routed experts": (FAMILIES["deepseek_v3, sparse"].case, {"targets": EXPERTS}, {}),
+    "mixtral's experts": (FAMILIES["mixtral"].case, {"targets": ["w1", "w2", "w3"]}, {}),
+    "router saved": (FAMILIES["olmoe"].case, {"modules_to_save": ["gate"]}, {}),
     "other RoPE": (replace(TIED, rope_theta=100.0), {}, {"model.rope_theta": 20}),
 }
 
