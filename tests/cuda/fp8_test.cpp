@@ -71,6 +71,7 @@ TEST_F(Fp8OnAda, TheLibraryRefusesWhatItsManualRulesOut) {
 
 TEST_F(Fp8OnAda, EachOfTheThreeProductsTakesItsMeasuredAlgorithm) {
   settings_.cublas = "varied";
+  ada_ = make_cuda_backend(find_gpu(0));  // with the modelled clock from its start
   const auto seconds_of = [&](const Matmul& args) {
     const Stamp begin = ada_->device().stamp();
     ada_->kernels().matmul(args);
