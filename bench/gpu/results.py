@@ -20,7 +20,7 @@ from bench.gpu.journal import (
 )
 from bench.gpu.limited import Ended, Limit
 from bench.gpu.subject import Subject, Trained, tally
-from bench.gpu.workloads import Setting
+from bench.gpu.workloads import Setting, with_experts
 from scripts.jobs import IS_BUNDLE, ROOT, Settings
 
 KERNEL_TESTS = ROOT / ("bin" if IS_BUNDLE else "build/tests/cuda/suite") / "gpu_kernels_tests"
@@ -141,6 +141,8 @@ def check_results(journal: Journal, subject: Subject, setting: Setting) -> None:
         outcome = journal.run(name, 120, partial(against_cpu, subject, setting, precision))
         if "device" in outcome.data:
             journal.report["device"] = outcome.data["device"]
+    part = partial(against_cpu, subject, with_experts(setting), "bf16")
+    journal.run(f"{STEPS_AGAINST_CPU} steps against the CPU, experts", 120, part)
     journal.run("compute-sanitizer, memcheck", 180, partial(memory_check, subject))
     journal.run("compute-sanitizer, racecheck", 120, partial(race_check, subject, setting))
     journal.run("kernel tests", 120, partial(kernel_tests, subject))
@@ -152,20 +154,27 @@ def loopback_is_down() -> bool:
 
 
 def check_ranks(journal: Journal, subject: Subject, setting: Setting) -> None:
-    one_rank: dict[str, Trained] = {}
+    one_rank: dict[tuple[Setting, str], Trained] = {}
 
-    def two_ranks(common: Settings, layout: Settings, allowed: Tolerance, limit: Limit) -> Outcome:
+    def two_ranks(
+        model: Setting, common: Settings, layout: Settings, allowed: Tolerance, limit: Limit
+    ) -> Outcome:
         if loopback_is_down():
             return Outcome(NOT_RUN, "ranks meet over the loopback interface: ip link set lo up")
-        train = partial(subject.train, limit, setting, STEPS_OF_A_LAYOUT)
-        if str(common) not in one_rank:
-            one_rank[str(common)] = train({**LEARNING, **common})
-        return compare(train({**LEARNING, **common, **layout}, 2), one_rank[str(common)], allowed)
+        train = partial(subject.train, limit, model, STEPS_OF_A_LAYOUT)
+        key = model, str(common)
+        if key not in one_rank:
+            one_rank[key] = train({**LEARNING, **common})
+        return compare(train({**LEARNING, **common, **layout}, 2), one_rank[key], allowed)
 
+    dense, sparse = partial(two_ranks, setting), partial(two_ranks, with_experts(setting))
     for name, (layout, tolerance) in LAYOUTS.items():
-        journal.run(name, 100, partial(two_ranks, {"train.precision": "fp32"}, layout, tolerance))
+        journal.run(name, 100, partial(dense, {"train.precision": "fp32"}, layout, tolerance))
     sharded = {"parallel.zero_stage": 3}
-    journal.run("bf16", 100, partial(two_ranks, {"train.precision": "bf16"}, sharded, ROUNDED))
+    journal.run("bf16", 100, partial(dense, {"train.precision": "bf16"}, sharded, ROUNDED))
     same_bits = {"train.precision": "bf16", "train.reproducible": True}
-    journal.run("the same bits", 100, partial(two_ranks, same_bits, sharded, EXACT))
+    journal.run("the same bits", 100, partial(dense, same_bits, sharded, EXACT))
+    journal.run(
+        "expert parallelism", 100, partial(sparse, same_bits, {"parallel.expert": 2}, EXACT)
+    )
     journal.run("each collective", 150, partial(subject.selfcheck, ["--quick"], 2))

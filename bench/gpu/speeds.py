@@ -15,7 +15,7 @@ from typing import Any
 from bench.gpu.journal import FAILED, NOT_NEEDED, NOT_RUN, PASSED, Journal, Outcome, Verdict, broken
 from bench.gpu.limited import Limit
 from bench.gpu.subject import Subject, Trained, is_number
-from bench.gpu.workloads import LLMQ_TOKENS_PER_S, MODELS, WARM_UP_STEPS, Setting
+from bench.gpu.workloads import LLMQ_TOKENS_PER_S, MODELS, SPARSE, WARM_UP_STEPS, Setting
 from bench.report import Record, print_table
 
 TORCH_SIDE = Path(__file__).with_name("torch_side.py")
@@ -115,12 +115,12 @@ def kernels_alone(subject: Subject, limit: Limit) -> Outcome:
 
 
 def measure_speed(journal: Journal, subject: Subject, arguments: Namespace) -> None:
-    for name in arguments.workloads:
-        setting, kept = (
-            smaller(MODELS[name].packed, arguments),
-            journal.folder / f"{name}.trace.json",
-        )
-        part = partial(profile, subject, setting, arguments, kept)
+    settings = {name: MODELS[name].packed for name in arguments.workloads}
+    if "1.5B" in settings:
+        settings["experts"] = SPARSE
+    for name, setting in settings.items():
+        kept = journal.folder / f"{name}.trace.json"
+        part = partial(profile, subject, smaller(setting, arguments), arguments, kept)
         journal.run(f"{name} on packed documents", 200, part)
     journal.run("selfcheck, with large shapes and timing", 400, partial(kernels_alone, subject))
 

@@ -2,7 +2,7 @@
 
 import math
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from bench.workloads import Row, Shape, Workload
 
@@ -63,6 +63,25 @@ MODELS = {
     # Tries the stages themselves, on any device.
     "tiny": Model(_TINY, 1, Setting(Workload(_TINY.workload.shape, 2, 48, (48, 48)), 2)),
 }
+
+# As many weights as the 1.5B model, of which a token meets a sixth.
+SPARSE = Setting(
+    replace(
+        packed_text(Shape(50304, 1536, 768, 6, 12, 2), 32, 4096, 600),
+        experts=64,
+        experts_per_token=8,
+    ),
+    micro_batch=4,
+)
+
+
+def with_experts(setting: Setting) -> Setting:
+    """A mixture of experts with as many active weights."""
+    shape = setting.workload.shape
+    halved = replace(shape, intermediate_size=shape.intermediate_size // 2)
+    sparse = replace(setting.workload, shape=halved, experts=6, experts_per_token=2)
+    return replace(setting, workload=sparse)
+
 
 # For comparing results. Its heads are of a size that cuDNN and the tensor cores take.
 SMALL = Setting(packed_text(Shape(4099, 256, 704, 4, 4, 2), 6, 512, 150), micro_batch=2)

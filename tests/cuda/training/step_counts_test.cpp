@@ -85,8 +85,11 @@ class StepCounts : public ::testing::Test {
     // The embedding and the head take 12, and a unit's reduction, norms and update 2 and 4 more.
     EXPECT_LE(launches, block_launches * shape.layer_passes() + 12 * batches +
                             shape.units() * (2 * batches + 4));
-    EXPECT_EQ(step.at("host_waits"), 1);
-    EXPECT_LE(calls_of({"copy host to device", "copy device to host", "memset"}), 3 * batches + 5);
+    // Routers add one wait for the step's loads, and clear their counts in each pass.
+    const bool sparse = changes.contains("model.num_local_experts");
+    EXPECT_EQ(step.at("host_waits"), sparse ? 2 : 1);
+    EXPECT_LE(calls_of({"copy host to device", "copy device to host", "memset"}),
+              3 * batches + 5 + (sparse ? 2 * shape.layer_passes() + 4 : 0));
     // Stage 3 gathers every unit forward, and the blocks again backward.
     const int64_t reductions = shape.units() * batches;
     const int64_t gathers = shape.stage == 3 ? reductions + shape.layer_passes() : shape.units();
@@ -117,6 +120,16 @@ TEST_F(StepCounts, OfAReproducibleLlama) {
 TEST_F(StepCounts, OfGpt2) {
   for (const StepShape& shape : kOneRank) {
     expect_within_bounds(shape, 35, {{"model.family", "gpt2"}, {"model.num_key_value_heads", "4"}});
+  }
+}
+
+// A launch for each expert, or a wait for each layer, would be far out of bounds.
+TEST_F(StepCounts, OfAMixtureOfExperts) {
+  for (const StepShape& shape : kOneRank) {
+    expect_within_bounds(shape, 54,
+                         {{"model.family", "mixtral"},
+                          {"model.num_local_experts", "64"},
+                          {"model.router_aux_loss_scope", "row"}});
   }
 }
 
