@@ -29,7 +29,7 @@ struct BackwardArguments {
 };
 
 // What the softmax's derivative needs to know of a query.
-enum Statistic : uint8_t { kLogSumExp, kOutDot, kStatistics };
+enum QueryStatistic : uint8_t { kLogSumExp, kOutDot, kStatistics };
 
 // Some rows of k and v, or of q and dout.
 template <typename T, int kRows, int kQk, int kV>
@@ -108,7 +108,7 @@ struct OwnedRows {
   // kCols of the stage's rows, from `row` on.
   __device__ __forceinline__ void take_rows(int stage, int row, int first_streamed, CausalMask mask,
                                             float scale, const ProductCap& cap) {
-    const auto statistic = [&](Statistic which, int i, int j) {
+    const auto statistic = [&](QueryStatistic which, int i, int j) {
       return kOwnsKeys ? shared.statistics[stage][which][row + fragment_col(j)]
                        : own_statistics[which][i];
     };

@@ -77,7 +77,7 @@ __device__ __forceinline__ void load_panel(PlainPanel& panel, const View& operan
 }
 
 template <typename T>
-__global__ void __launch_bounds__(kBlock) plain_grouped_matmul_kernel(const GroupedMatmul args) {
+__global__ void __launch_bounds__(kBlock, 2) plain_grouped_matmul_kernel(const GroupedMatmul args) {
   __shared__ __align__(16) PlainPanel a;
   __shared__ __align__(16) PlainPanel b;
   const GroupTile tile = tile_of_block<kPlainSide>(args);
