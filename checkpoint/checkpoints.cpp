@@ -11,7 +11,7 @@
 #include "checkpoint/start_report.h"
 #include "checkpoint/stored_command.h"
 #include "model/hub/model_writer.h"
-#include "model/quantized_weights.h"
+#include "model/quantization.h"
 #include "parallel/comm/agreement.h"
 
 namespace lockstep {

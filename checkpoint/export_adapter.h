@@ -7,10 +7,6 @@
 
 namespace lockstep {
 
-inline std::filesystem::path adapter_path(const std::filesystem::path& run_folder) {
-  return run_folder / "adapter";
-}
-
 // Writes a LoRA run's adapters as a folder that PEFT loads. Refuses any other run.
 void export_adapter(CheckpointReader& checkpoint, const std::filesystem::path& folder, DType dtype);
 

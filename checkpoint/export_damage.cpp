@@ -4,7 +4,6 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "checkpoint/export_adapter.h"
 #include "checkpoint/manifest.h"
 #include "core/error.h"
 #include "core/file.h"
@@ -18,7 +17,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-bool is_adapter_export(const fs::path& exported) { return exported.filename() == adapter_path(""); }
+bool is_adapter_export(const fs::path& exported) { return exported.filename() == kRunAdapter; }
 
 std::set<fs::path> weights_files_of(const fs::path& exported) {
   if (is_adapter_export(exported)) return {kAdapterWeightsFile};
@@ -53,8 +52,8 @@ std::optional<std::string> damage_to_text(const fs::path& file, const fs::path& 
 }  // namespace
 
 std::vector<fs::path> export_names(const ModelOptions& model) {
-  if (model.lora && model.quantize) return {adapter_path("")};
-  if (model.lora) return {kRunModel, adapter_path("")};
+  if (model.lora && model.quantize) return {kRunAdapter};
+  if (model.lora) return {kRunModel, kRunAdapter};
   return {kRunModel};
 }
 

@@ -9,7 +9,6 @@
 #include "checkpoint/stored_model.h"
 #include "core/file.h"
 #include "model/lora_start.h"
-#include "model/quantized_weights.h"
 #include "model/token_tables.h"
 #include "parallel/comm/agreement.h"
 
@@ -87,10 +86,7 @@ struct StateLoader {
   }
 
   void from_weights(std::unique_ptr<WeightSource> weights) const {
-    // Copies of saved modules begin with the values that the frozen model has.
-    QuantizedWeights quantized(*weights, config.model.shape);
-    LoraStart masters(holds_nf4(config.model) ? quantized : *weights, config.model,
-                      config.run.seed);
+    LoraStart masters(*weights, config.model, config.run.seed);
     fill_shards(masters, shards.masters, device);
     if (freezes_its_start(config)) start.starting_model = std::move(weights);
   }

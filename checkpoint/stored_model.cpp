@@ -4,7 +4,6 @@
 #include <mutex>
 #include <utility>
 
-#include "checkpoint/export_adapter.h"
 #include "checkpoint/kept_files.h"
 #include "checkpoint/newest_good.h"
 #include "checkpoint/weights_hash.h"
@@ -12,7 +11,6 @@
 #include "hub/models.h"
 #include "model/hub/adapter_config.h"
 #include "model/hub/adapter_folder.h"
-#include "model/hub/bitsandbytes.h"
 #include "model/hub/model_folder.h"
 #include "model/merged_weights.h"
 #include "model/quantized_weights.h"
@@ -29,7 +27,7 @@ fs::path model_folder_at(const fs::path& path) {
   if (is_hugging_face_folder(path)) return path;
   if (is_model_folder(path / kRunModel)) return path / kRunModel;
   // A QLoRA run exports no merged model.
-  if (is_adapter_folder(adapter_path(path))) return adapter_path(path);
+  if (is_adapter_folder(path / kRunAdapter)) return path / kRunAdapter;
   std::error_code unseen;
   if (!fs::exists(path, unseen)) refuse("{} does not exist", path.string());
   if (has_identity(path)) refuse("the run in {} has no checkpoint yet", path.string());

@@ -6,8 +6,15 @@
 
 namespace lockstep {
 
+LoraStart::LoraStart(WeightSource& base, const ModelOptions& model, uint64_t seed)
+    : base_(base), model_(model), drawn_(seed, model.shape.initializer_range) {
+  // A module's copy begins with the values that the frozen model has.
+  if (holds_nf4(model) && !model.lora.modules_to_save.empty())
+    quantized_.emplace(base, model.shape);
+}
+
 void LoraStart::read(const Parameter& parameter, int64_t first, std::span<float> values) {
-  if (!parameter.adapter) return base_.read(parameter, first, values);
+  if (!parameter.adapter) return (quantized_ ? *quantized_ : base_).read(parameter, first, values);
   for (const Parameter& table : token_tables(model_.shape)) {
     for (const char* kind : {kTrainedRows, kStartingRows}) {
       if (parameter.name == rows_of(table, kind, 0).name) return read_rows(table, first, values);

@@ -1,9 +1,11 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 
 #include "model/options.h"
+#include "model/quantized_weights.h"
 #include "model/weight_source.h"
 
 namespace lockstep {
@@ -12,8 +14,7 @@ namespace lockstep {
 // all else is copied. Both arguments must outlive it.
 class LoraStart final : public WeightSource {
  public:
-  LoraStart(WeightSource& base, const ModelOptions& model, uint64_t seed)
-      : base_(base), model_(model), drawn_(seed, model.shape.initializer_range) {}
+  LoraStart(WeightSource& base, const ModelOptions& model, uint64_t seed);
 
   void read(const Parameter& parameter, int64_t first, std::span<float> values) override;
 
@@ -23,6 +24,7 @@ class LoraStart final : public WeightSource {
   WeightSource& base_;
   const ModelOptions& model_;
   InitialWeights drawn_;
+  std::optional<QuantizedWeights> quantized_;
 };
 
 }  // namespace lockstep

@@ -7,15 +7,11 @@
 #include <vector>
 
 #include "kernels/nf4.h"
-#include "model/options.h"
+#include "model/quantization.h"
 #include "model/weight_source.h"
 
 // Which weights model.quantize holds in NF4, and the values that they then have.
 namespace lockstep {
-
-inline bool holds_nf4(const ModelOptions& model) {
-  return model.quantize && (model.lora || model.frozen);
-}
 
 // The blocks' projections and experts. As in transformers, tables and routers stay wide.
 std::set<std::string> quantized_names(const ModelShape& shape);

@@ -6,6 +6,7 @@
 #include "core/integers.h"
 #include "inference/generation/kv_cache.h"
 #include "model/parameters.h"
+#include "model/quantization.h"
 #include "optim/distributed_optimizer.h"
 
 namespace lockstep {
@@ -21,6 +22,17 @@ int64_t stored_bytes(const Config& config) {
     }
   }
   return values * size_of(DType::fp32);
+}
+
+// At most, since the rest of a quantized base takes 16 bits where that loses nothing.
+int64_t kept_bytes(const Config& config) {
+  if (!freezes_its_start(config)) return 0;
+  int64_t bytes = 0;
+  for (const FlatParameter& flat : parameter_groups(ModelOptions{
+           .shape = config.model.shape, .quantize = holds_nf4(config.model), .frozen = true})) {
+    bytes += flat.quantized ? nf4_bytes(flat.size()) : flat.size() * size_of(DType::fp32);
+  }
+  return bytes;
 }
 
 const ModelShape* frozen_shape(const Config& config) {
@@ -60,7 +72,8 @@ PlanTotals::PlanTotals(const Plan& plan)
       flops_per_token(flops_of_a_token(plan.config)),
       kv_cache_per_token(cache_bytes_per_token(plan.config.model.shape, plan.precision)),
       checkpoint(stored_bytes(plan.config)),
-      model_folder(parameters * size_of(plan.precision)) {
+      model_folder(holds_nf4(plan.config.model) ? trained_parameters * size_of(DType::fp32)
+                                                : parameters * size_of(plan.precision)) {
   const int64_t elsewhere = plan.cluster.hardware.is_gpu ? memory.offloaded : 0;
   buffers = memory.peak - memory.activations - (memory.state - elsewhere);
   for (const RankCount& stage : plan.stages) {
@@ -79,8 +92,7 @@ PlanTotals::PlanTotals(const Plan& plan)
   node_host = ranks * (plan.cluster.hardware.is_gpu ? memory.host_peak : memory.peak);
   node_host_with_copies = node_host + std::min(ranks * checkpoint_copy, checkpoint);
   const Config& config = plan.config;
-  disk = most_checkpoints(config) * checkpoint + model_folder +
-         (freezes_its_start(config) ? parameters * size_of(DType::fp32) : 0);
+  disk = most_checkpoints(config) * checkpoint + model_folder + kept_bytes(config);
 }
 
 }  // namespace lockstep

@@ -35,7 +35,7 @@ case "${1:-}" in
     install_packages python
     run_python python3 "bench.$1" "${@:2}"
     ;;
-  precision | compression | scaling | race)
+  precision | quantization | compression | scaling | race)
     install_packages python demo
     run_python python3 "bench.$1" "${@:2}"
     ;;

@@ -21,6 +21,7 @@ Environment = Mapping[str, str]
 @dataclass(frozen=True)
 class Finished:
     output: str
+    errors: str
     peak_resident_bytes: int  # of the largest process
 
 
@@ -65,7 +66,7 @@ def execute(command: Sequence[str], ranks: int, environment: Environment | None 
         if process.returncode != 0:
             ending = f"{' '.join(command)}\nended with status {process.returncode}"
             raise SystemExit(f"{errors.read()}\n{ending}")
-        return Finished(output.read(), usage.ru_maxrss * 1024)
+        return Finished(output.read(), errors.read(), usage.ru_maxrss * 1024)
 
 
 def train_command(config: Path, folder: Path, settings: Settings) -> list[str]:

@@ -1,16 +1,17 @@
 #include "model/hub/bitsandbytes.h"
 
 #include <algorithm>
-#include <memory>
+#include <array>
+#include <filesystem>
 #include <nlohmann/json.hpp>
+#include <optional>
+#include <span>
 #include <utility>
 
 #include "core/error.h"
 #include "core/integers.h"
 #include "kernels/nf4.h"
-#include "model/hub/config_json.h"
 #include "model/hub/json_object.h"
-#include "model/hub/model_folder.h"
 
 namespace lockstep {
 namespace {
@@ -19,6 +20,24 @@ using nlohmann::json;
 
 // After a matrix's name. The format's name follows.
 constexpr std::string_view kQuantState = ".quant_state.bitsandbytes__";
+
+struct FourBitMatrix {
+  StoredValues codes;
+  int64_t block_size = 0;
+  std::vector<float> levels;
+  StoredValues scales;
+
+  // Double quantization stores each scale as a byte, in blocks of their own.
+  struct Nested {
+    int64_t block_size = 0;
+    std::vector<float> levels;
+    StoredValues scales;
+    float offset = 0;
+  };
+  std::optional<Nested> nested;
+
+  void operator()(int64_t first, std::span<float> values) const;
+};
 
 int64_t elements_of(const StoredValues& stored) {
   return Parameter{.shape = stored.tensor.shape}.size();
@@ -51,6 +70,20 @@ std::vector<float> scales_of(const FourBitMatrix& matrix, int64_t first, int64_t
   return scales;
 }
 
+void FourBitMatrix::operator()(int64_t first, std::span<float> values) const {
+  const int64_t end = first + std::ssize(values);
+  const int64_t first_block = first / block_size;
+  const std::vector<uint8_t> pairs = stored_bytes(codes, first / 2, ceil_div(end, 2) - first / 2);
+  int64_t index = first;
+  int64_t block_end = first_block * block_size;
+  for (const float scale : scales_of(*this, first_block, ceil_div(end, block_size) - first_block)) {
+    for (block_end = std::min(block_end + block_size, end); index < block_end; ++index) {
+      const uint8_t pair = pairs[index / 2 - first / 2];
+      values[index - first] = levels[index % 2 == 0 ? pair >> 4 : pair & 15] * scale;
+    }
+  }
+}
+
 // Takes one matrix's description out of a folder's tensors.
 class QuantState {
  public:
@@ -72,7 +105,8 @@ class QuantState {
     const std::vector<int64_t> shape = {size("shape", sides[0]), size("shape", sides[1])};
     const int64_t elements = shape[0] * shape[1];
     const bool nested = state_.contains("nested_blocksize");
-    FourBitMatrix matrix{size("blocksize", state_["blocksize"]), levels(".quant_map", kNf4Codes)};
+    FourBitMatrix matrix{.block_size = size("blocksize", state_["blocksize"]),
+                         .levels = levels(".quant_map", kNf4Codes)};
     const int64_t blocks = ceil_div(elements, matrix.block_size);
     matrix.scales = take(".absmax", nested ? DType::byte : DType::fp32, blocks);
     if (nested) {
@@ -90,8 +124,9 @@ class QuantState {
         elements_of(codes) != ceil_div(elements, 2 * size_of(codes.tensor.dtype))) {
       refuse_because(fmt::format("codes that do not fit its shape of {}x{}", shape[0], shape[1]));
     }
+    matrix.codes = codes;
     codes.tensor.shape = shape;
-    codes.four_bit = std::make_shared<FourBitMatrix>(std::move(matrix));
+    codes.four_bit = std::move(matrix);
   }
 
  private:
@@ -138,10 +173,10 @@ std::vector<int64_t> linear_shape(const FileTensor& matrix) {
 }
 
 // Padded, so that the next tensor is aligned.
-std::string quant_state_text(const FileTensor& matrix, DType compute_type) {
+std::string quant_state_text(const FileTensor& matrix, std::string_view compute_type) {
   std::string text = json{{"quant_type", "nf4"},
                           {"blocksize", kNf4BlockSize},
-                          {"dtype", torch_name(compute_type)},
+                          {"dtype", compute_type},
                           {"shape", linear_shape(matrix)}}
                          .dump();
   text.resize(round_up(std::ssize(text), 8), ' ');
@@ -149,20 +184,6 @@ std::string quant_state_text(const FileTensor& matrix, DType compute_type) {
 }
 
 }  // namespace
-
-void FourBitMatrix::read(const StoredValues& codes, int64_t first, std::span<float> values) const {
-  const int64_t end = first + std::ssize(values);
-  const int64_t first_block = first / block_size;
-  const std::vector<uint8_t> pairs = stored_bytes(codes, first / 2, ceil_div(end, 2) - first / 2);
-  int64_t index = first;
-  int64_t block_end = first_block * block_size;
-  for (const float scale : scales_of(*this, first_block, ceil_div(end, block_size) - first_block)) {
-    for (block_end = std::min(block_end + block_size, end); index < block_end; ++index) {
-      const uint8_t pair = pairs[index / 2 - first / 2];
-      values[index - first] = levels[index % 2 == 0 ? pair >> 4 : pair & 15] * scale;
-    }
-  }
-}
 
 void attach_four_bit_states(std::map<std::string, StoredValues>& tensors) {
   std::vector<std::string> states;
@@ -185,16 +206,14 @@ bool is_four_bit_config(const json& quantization) {
          (!quantization.contains("quant_method") || quantization["quant_method"] == "bitsandbytes");
 }
 
-json nf4_config_json(DType compute_type) {
+json nf4_config_json(std::string_view compute_type) {
   return {{"quant_method", "bitsandbytes"},
           {"load_in_4bit", true},
           {"bnb_4bit_quant_type", "nf4"},
-          {"bnb_4bit_compute_dtype", torch_name(compute_type)}};
+          {"bnb_4bit_compute_dtype", compute_type}};
 }
 
-bool is_nf4_folder(const std::filesystem::path& folder) {
-  if (!is_model_folder(folder)) return false;
-  const json config = read_json_object(folder / kConfigJson).value("quantization_config", json());
+bool is_nf4_config(const json& config) {
   if (!is_four_bit_config(config) || !has_entry(config, "bnb_4bit_quant_type", "nf4")) return false;
   const json skipped = config.value("llm_int8_skip_modules", json());
   return std::all_of(skipped.begin(), skipped.end(), [](const json& module) {
@@ -208,7 +227,7 @@ bool is_nf4_folder(const std::filesystem::path& folder) {
 }
 
 void list_nf4_tensors(const FileTensor& matrix, std::vector<Parameter>& tensors,
-                      std::vector<DType>& dtypes, DType compute_type) {
+                      std::vector<DType>& dtypes, std::string_view compute_type) {
   const std::string& name = matrix.stored.name;
   const int64_t size = matrix.stored.size();
   tensors.insert(tensors.end(), {{name, {size / 2, 1}},
@@ -220,7 +239,7 @@ void list_nf4_tensors(const FileTensor& matrix, std::vector<Parameter>& tensors,
 }
 
 void append_nf4_tensors(File& file, const FileTensor& matrix, WeightSource& weights,
-                        DType compute_type) {
+                        std::string_view compute_type) {
   constexpr int64_t kValuesAtOnce = 1 << 18;
   std::vector<float> scales;
   std::vector<float> values;

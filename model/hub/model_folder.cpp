@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <map>
+#include <nlohmann/json.hpp>
 #include <set>
 #include <string>
 #include <utility>
@@ -16,6 +17,7 @@
 #include "model/hub/bitsandbytes.h"
 #include "model/hub/block_scales.h"
 #include "model/hub/file_tensors.h"
+#include "model/hub/json_object.h"
 #include "model/hub/model_config.h"
 #include "model/hub/safetensors.h"
 #include "model/hub/stored_values.h"
@@ -212,6 +214,12 @@ bool is_model_folder(const fs::path& folder) { return entry_exists(folder / kCon
 
 bool has_model_weights(const fs::path& folder) {
   return entry_exists(folder / kSingleWeightsFile) || entry_exists(folder / kWeightsIndex);
+}
+
+bool is_nf4_folder(const fs::path& folder) {
+  return is_model_folder(folder) &&
+         is_nf4_config(
+             read_json_object(folder / kConfigJson).value("quantization_config", nlohmann::json()));
 }
 
 ModelShape read_model_shape(const fs::path& folder) {

@@ -21,6 +21,9 @@ bool is_model_folder(const std::filesystem::path& folder);
 
 bool has_model_weights(const std::filesystem::path& folder);
 
+// Whether bitsandbytes saved it with all the blocks' matrices in NF4.
+bool is_nf4_folder(const std::filesystem::path& folder);
+
 // Reads config.json alone.
 ModelShape read_model_shape(const std::filesystem::path& folder);
 

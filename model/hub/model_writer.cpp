@@ -188,7 +188,7 @@ void write_nf4_model_folder(const fs::path& folder, const ModelShape& shape, Wei
   publish_folder(folder, [&](const fs::path& staged) {
     const TokenFacts known = within_vocabulary(tokens, shape.vocab_size);
     nlohmann::json config = nlohmann::json::parse(config_json_text(shape, dtype, known));
-    config["quantization_config"] = nf4_config_json(dtype);
+    config["quantization_config"] = nf4_config_json(torch_name(dtype));
     replace_file(staged / kConfigJson, config.dump(2) + '\n');
     replace_file(staged / kGenerationConfig, generation_config_text(known));
     write_token_files(staged, tokens);

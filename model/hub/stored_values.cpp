@@ -7,7 +7,6 @@
 #include "core/error.h"
 #include "core/half.h"
 #include "core/integers.h"
-#include "model/hub/bitsandbytes.h"
 
 namespace lockstep {
 namespace {
@@ -35,7 +34,7 @@ void apply_block_scales(const StoredValues& stored, int64_t first, std::span<flo
 }  // namespace
 
 void StoredValues::read(int64_t first, std::span<float> values) const {
-  if (four_bit) return four_bit->read(*this, first, values);
+  if (four_bit) return four_bit(first, values);
   if (tensor.dtype == DType::byte)
     refuse("{} has U8 values where numbers are needed", file->path().string());
   const int64_t width = size_of(tensor.dtype);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 
@@ -8,8 +9,6 @@
 #include "model/hub/safetensors.h"
 
 namespace lockstep {
-
-struct FourBitMatrix;
 
 // One tensor of an open safetensors file, which must outlive it.
 struct StoredValues {
@@ -22,7 +21,8 @@ struct StoredValues {
     int64_t rows = 0;
     int64_t cols = 0;
   } blocks;
-  std::shared_ptr<const FourBitMatrix> four_bit;  // if the file holds its codes
+  // Reads it, if the file holds its 4-bit codes.
+  std::function<void(int64_t first, std::span<float> values)> four_bit;
 
   // Elements [first, first + values.size()) in row-major order.
   void read(int64_t first, std::span<float> values) const;

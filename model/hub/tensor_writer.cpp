@@ -8,6 +8,7 @@
 #include "core/file.h"
 #include "core/half.h"
 #include "model/hub/bitsandbytes.h"
+#include "model/hub/config_json.h"
 #include "model/hub/safetensors.h"
 
 namespace lockstep {
@@ -86,7 +87,7 @@ void write_tensor_file(const std::filesystem::path& path, std::span<const FileTe
   std::vector<DType> dtypes;
   for (const FileTensor& tensor : ordered) {
     if (is_nf4(tensor)) {
-      list_nf4_tensors(tensor, stored, dtypes, dtype);
+      list_nf4_tensors(tensor, stored, dtypes, torch_name(dtype));
     } else {
       stored.push_back(tensor.stored);
       dtypes.push_back(tensor.type_in(dtype));
@@ -96,7 +97,7 @@ void write_tensor_file(const std::filesystem::path& path, std::span<const FileTe
   file.write(safetensors_header(stored, dtypes));
   for (const FileTensor& tensor : ordered) {
     if (is_nf4(tensor)) {
-      append_nf4_tensors(file, tensor, weights, dtype);
+      append_nf4_tensors(file, tensor, weights, torch_name(dtype));
     } else {
       append_tensor(file, tensor, weights, tensor.type_in(dtype));
     }

@@ -8,7 +8,7 @@
 #include "core/error.h"
 #include "core/integers.h"
 #include "model/family.h"
-#include "model/quantized_weights.h"
+#include "model/quantization.h"
 
 namespace lockstep::nn {
 

@@ -9,5 +9,6 @@ constexpr const char* kRunAbandoned = "abandoned.jsonl";
 constexpr const char* kRunEvents = "events.jsonl";
 constexpr const char* kRunSummary = "summary.json";
 constexpr const char* kRunModel = "model";
+constexpr const char* kRunAdapter = "adapter";
 
 }  // namespace lockstep

@@ -43,7 +43,7 @@ void export_final_model(const RunFolder& folder, int64_t step, World& world) {
                          model.tokens);
     }
     if (checkpoint.manifest().lora)
-      export_adapter(checkpoint, adapter_path(folder.held()), DType::fp32);
+      export_adapter(checkpoint, folder.held() / kRunAdapter, DType::fp32);
   }
   world.barrier();
 }
