@@ -197,7 +197,7 @@ class Kernels {
   virtual ~Kernels() = default;
 
   virtual void matmul(const Matmul& args) = 0;
-  // For few rows. The weights may be rounded to x's type first.
+  // For few rows.
   virtual void nf4_matmul(const Nf4Matmul& args) = 0;
   // `to` may be strided.
   virtual void expand_nf4(const Nf4Matrix& from, const View& to) = 0;

@@ -63,7 +63,8 @@ struct Nf4Matrix {
 };
 
 // out = x weights^T + bias, straight from the codes. The weights' rows are whole blocks. A row's
-// bits do not depend on the other rows.
+// bits do not depend on the other rows. A GPU rounds the weights to x's type. A CPU rounds the
+// levels, and each block of x, to 15-bit integers.
 struct Nf4Matmul {
   View x;  // may be strided, as may `out`
   Nf4Matrix weights;

@@ -10,13 +10,13 @@ namespace lockstep::cpu {
 void nf4_matmul(const Simd& simd, Workers& workers, Scratch& inputs, const Nf4Matmul& args) {
   // A task's weights stay in the L2 cache while the rows pass.
   constexpr int64_t kMostTaskWeights = int64_t{1} << 18;
-  constexpr int64_t kTasksPerThread = 4;
+  constexpr int64_t kSharesPerThread = 4;
   constexpr int64_t kLeastOutputs = 16;
   if (args.out.size() == 0) return;
   const int64_t depth = args.x.cols;
-  const bool converts = args.x.dtype != DType::fp32;
-  const View x =
-      converts ? float_view(inputs.floats(args.x.size()), args.x.rows, depth, depth) : args.x;
+  const int64_t blocks = depth / kNf4BlockSize;
+  constexpr int64_t kFloatsABlock = sizeof(FixedInputs) / sizeof(float);
+  auto* x = reinterpret_cast<FixedInputs*>(inputs.floats(args.x.rows * blocks * kFloatsABlock));
   const auto rows_of = [&](int64_t group) {
     return Range{args.first_row(group), args.first_row(group + 1)};
   };
@@ -25,24 +25,23 @@ void nf4_matmul(const Simd& simd, Workers& workers, Scratch& inputs, const Nf4Ma
     const Range rows = rows_of(group);
     if (rows.size() == 0) continue;
     busy.push_back(group);
-    if (!converts) continue;
-    simd.flat.convert(block_of(args.x, rows, {0, depth}), {}, block_of(x, rows, {0, depth}));
+    simd.nf4.fix_inputs(block_of(args.x, rows, {0, depth}), x + rows.first * blocks);
   }
 
   const Range outputs{0, args.out.cols};
   const int64_t share =
-      round_up(std::min(ceil_div(outputs.end, kTasksPerThread * workers.threads()),
+      round_up(std::min(ceil_div(outputs.end, kSharesPerThread * workers.threads()),
                         ceil_div(kMostTaskWeights, depth)),
                kLeastOutputs);
   const int64_t shares = ceil_div(outputs.end, share);
-  workers.run(std::ssize(busy) * shares, x.rows * share, [&](int64_t task, float* scratch) {
+  workers.run(std::ssize(busy) * shares, args.x.rows * share, [&](int64_t task, float* scratch) {
     const int64_t group = busy[task / shares];
     const Range rows = rows_of(group);
     const Range cols = outputs.piece(task % shares * share, share);
     Nf4Matrix weights = args.weights.row_range(cols.first, cols.size());
     weights.first += group * args.step;
     const View sums = float_view(scratch, rows.size(), cols.size(), share);
-    simd.nf4.multiply(block_of(x, rows, {0, depth}), weights, sums);
+    simd.nf4.multiply(x + rows.first * blocks, weights, sums);
     simd.flat.convert(sums, args.bias ? block_of(args.bias, {0, 1}, cols) : View{},
                       block_of(args.out, rows, cols));
   });

@@ -6,7 +6,7 @@
 
 namespace lockstep::cpu {
 
-// Kernels::nf4_matmul. `inputs` takes x in fp32, if it has another type.
+// Kernels::nf4_matmul. `inputs` is working memory.
 void nf4_matmul(const Simd& simd, Workers& workers, Scratch& inputs, const Nf4Matmul& args);
 
 }  // namespace lockstep::cpu

@@ -73,7 +73,8 @@ void check_nf4_matmul(Trial& trial, const Nf4MatmulShape& shape) {
                        .step = step};
   trial.kernels().nf4_matmul(args);
 
-  const DType rounding = trial.backend().device().is_host() ? DType::fp32 : trial.dtype();
+  const bool on_host = trial.backend().device().is_host();
+  const DType rounding = on_host ? DType::fp32 : trial.dtype();
   Nf4Matrix own = args.weights;
   for (int64_t group = 0; group < groups; ++group, own.first += step) {
     const reference::Matrix all = reference::sum(
@@ -83,7 +84,8 @@ void check_nf4_matmul(Trial& trial, const Nf4MatmulShape& shape) {
       out.values.values[i] = all.values[i];
     }
   }
-  trial.expect("out", out, out.values);
+  // A CPU rounds both factors to 15 bits.
+  trial.expect("out", out, out.values, on_host ? Tolerance{0x1p-12} : Tolerance{});
 }
 
 }  // namespace
