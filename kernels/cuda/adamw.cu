@@ -14,19 +14,19 @@ struct IeeeMath {
   __device__ static float sqrt(float a) { return __fsqrt_rn(a); }
 };
 
-constexpr int kCount = kPack<float>;
+constexpr int kAdamWCount = kPack<float>;
 
 template <typename Working>
 __global__ void __launch_bounds__(kBlock)
     adamw_kernel(const AdamWViews views, const AdamWStep step) {
   const int64_t size = views.master.size();
-  const int64_t first = thread_in_grid() * kCount;
+  const int64_t first = thread_in_grid() * kAdamWCount;
   const auto gradient = unpack(load_pack(views.gradient.as<float>(), first, size));
   auto first_moment = unpack(load_pack(views.first_moment.as<float>(), first, size));
   auto second_moment = unpack(load_pack(views.second_moment.as<float>(), first, size));
   auto master = unpack(load_pack(views.master.as<float>(), first, size));
 #pragma unroll
-  for (int i = 0; i < kCount; ++i) {
+  for (int i = 0; i < kAdamWCount; ++i) {
     adamw_rule(IeeeMath{}, step, gradient[i], first_moment[i], second_moment[i], master[i]);
   }
   store_floats(views.first_moment.as<float>(), first, size, first_moment);
@@ -39,8 +39,8 @@ __global__ void __launch_bounds__(kBlock)
 
 void adamw(const LaunchContext& context, const AdamWViews& views, const AdamWStep& step) {
   with_element_type(views.working.dtype, [&]<typename Working>(Working) {
-    launch_threads(context, adamw_kernel<Working>, ceil_div(views.master.size(), kCount), views,
-                   step);
+    launch_threads(context, adamw_kernel<Working>, ceil_div(views.master.size(), kAdamWCount),
+                   views, step);
   });
 }
 

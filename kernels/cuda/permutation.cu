@@ -9,7 +9,7 @@ namespace lockstep::cuda {
 namespace {
 
 // The rows that a thread asks for before it uses the first.
-constexpr int kRowsInFlight = 4;
+constexpr int kSlotsInFlight = 4;
 
 template <typename T>
 __global__ void __launch_bounds__(kBlock) permute_kernel(const Permutation args) {
@@ -62,18 +62,18 @@ __global__ void __launch_bounds__(kBlock)
   if (t >= args.tokens.rows) return;
   auto sum = unpack(addend ? load_pack(row_of<T>(addend, t), col, cols) : Pack<T>{});
   const int64_t end = (t + 1) * args.top_k();
-  for (int64_t first = t * args.top_k(); first < end; first += kRowsInFlight) {
-    Pack<T> rows[kRowsInFlight] = {};
-    float weights[kRowsInFlight] = {};
+  for (int64_t first = t * args.top_k(); first < end; first += kSlotsInFlight) {
+    Pack<T> rows[kSlotsInFlight] = {};
+    float weights[kSlotsInFlight] = {};
 #pragma unroll
-    for (int j = 0; j < kRowsInFlight; ++j) {
+    for (int j = 0; j < kSlotsInFlight; ++j) {
       const int64_t slot = first + j < end ? args.slot(first + j) : kNoExpert;
       if (slot == kNoExpert) continue;
       rows[j] = load_pack(row_of<T>(args.rows, slot), col, cols);
       weights[j] = args.weight(first + j);
     }
 #pragma unroll
-    for (int j = 0; j < kRowsInFlight; ++j) {
+    for (int j = 0; j < kSlotsInFlight; ++j) {
       const auto values = unpack(rows[j]);
 #pragma unroll
       for (int i = 0; i < kPack<T>; ++i) sum[i] = fmaf(weights[j], values[i], sum[i]);
