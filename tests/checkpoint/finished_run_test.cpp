@@ -47,6 +47,8 @@ class FinishedRun : public RealRun {
 };
 
 TEST_F(FinishedRun, RefusesOtherSettingsNamingEach) {
+  base_["train.precision"] = "fp16";  // which auto is on no processor
+  base_["optim.loss_scale.initial"] = "1024";
   train(1);
   expect_refused({{"optim.lr", "1e-2"}, {"optim.warmup_ratio", "0.5"}});
   expect_refused(steps(1));
