@@ -11,7 +11,7 @@ from bench.report import make_parser, positive, print_table, progress, save
 from scripts.jobs import ROOT, scratch_folder, train
 
 FIRST_RATE = 8e-3
-SHARES = (0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0)
+SHARES = (0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0)
 
 
 @dataclass(frozen=True)

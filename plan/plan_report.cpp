@@ -146,6 +146,10 @@ void add_work(Page& page, const Plan& plan, const PlanTotals& totals) {
     page.size_if_any(fmt::format("in its {} group", kAxisNames[index]),
                      totals.sent_by_axis[index].bytes);
   }
+  if (plan.config.optim.name == OptimizerKind::muon) {
+    page.size_if_any("for Muon's matrices",
+                     totals.sent_by_axis[static_cast<size_t>(Axis::all)].bytes);
+  }
   page.size("in all", totals.sent.bytes);
   page.size("of that, between nodes", totals.sent.between_nodes);
   page.size_if_any("out of a whole node", totals.out_of_node, "at most");

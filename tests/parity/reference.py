@@ -113,6 +113,22 @@ CASES = {
         muon={"adjust_lr_fn": "original", "lr_factor": 3, "nesterov": False}
         | {"momentum": 0.8, "ns_steps": 3},
     ),
+    "muon-fused": Case(
+        TINY | {"num_attention_heads": 4, "num_key_value_heads": 2},
+        family="phi3",
+        muon={},
+        # At 3e-3, weights that differ by 1e-7 make PyTorch's own norms part by 9e-3.
+        lr=3e-4,
+    ),
+    "muon-experts": Case(
+        TINY
+        | {"num_attention_heads": 4, "num_key_value_heads": 2, "num_experts": 4}
+        | {"num_experts_per_tok": 2, "moe_intermediate_size": 13}
+        | {"shared_expert_intermediate_size": 19, "router_aux_loss_coef": 0.3},
+        family="qwen2_moe",
+        muon={},
+        lr=3e-4,
+    ),
     # Several tiles of attention, and several chunks of the head.
     "gqa-tied-long-sharded": Case(
         {"vocab_size": 4099, "hidden_size": 192, "intermediate_size": 333, "num_hidden_layers": 3}
@@ -255,13 +271,39 @@ def rate_at(step, peak):
     return OPTIM["min_lr"] + (peak - OPTIM["min_lr"]) * share
 
 
+def matrices_in(name, tensor):
+    """In memory transformers stacks a layer's experts, and joins each one's gate and up."""
+    if tensor.dim() == 2:
+        return [tensor]
+    return [part for expert in tensor for part in expert.chunk(2 if "gate_up" in name else 1)]
+
+
+def make_muon(named_weights, muon):
+    def views(of):
+        return [view for name, w in named_weights for view in matrices_in(name, of(w))]
+
+    def hand_over_gradients(*_):
+        for matrix, gradient in zip(matrices, views(lambda w: w.grad), strict=True):
+            matrix.grad = gradient
+
+    matrices = views(torch.Tensor.detach)
+    settings = {"adjust_lr_fn": "match_rms_adamw"} | muon
+    group = {"params": matrices, "lr_factor": settings.pop("lr_factor", 1)}
+    optimizer = torch.optim.Muon([group], weight_decay=OPTIM["weight_decay"], **settings)
+    optimizer.register_step_pre_hook(hand_over_gradients)
+    return optimizer
+
+
 def make_optimizers(model, muon):
     rest, matrices = [], []
     for name, weight in model.named_parameters():
         if not weight.requires_grad:
             continue
         in_block = ".layers." in name or ".h." in name
-        (matrices if muon is not None and in_block and weight.dim() > 1 else rest).append(weight)
+        if muon is not None and in_block and weight.dim() > 1:
+            matrices.append((name, weight))
+        else:
+            rest.append(weight)
     decay = OPTIM["weight_decay"]
     adamw = torch.optim.AdamW(
         [
@@ -271,11 +313,7 @@ def make_optimizers(model, muon):
         betas=tuple(OPTIM["betas"]),
         eps=OPTIM["eps"],
     )
-    if muon is None:
-        return [adamw]
-    settings = {"adjust_lr_fn": "match_rms_adamw"} | muon
-    group = {"params": matrices, "lr_factor": settings.pop("lr_factor", 1)}
-    return [adamw, torch.optim.Muon([group], weight_decay=decay, **settings)]
+    return [adamw] if muon is None else [adamw, make_muon(matrices, muon)]
 
 
 def train_with_torch(model, steps, lr, objective=mean_loss, muon=None):

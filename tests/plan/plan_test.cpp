@@ -55,6 +55,7 @@ TEST_F(Planning, AgreesWithWhatRunsMeasure) {
       {3, {{"parallel.offload", "all"}, {"train.recompute", "full"}, {"train.micro_batch", "2"}}},
       {2, {{"parallel.pipeline", "2"}, {"train.global_batch", "23"}}},
       {3, {{"parallel.tensor", "3"}}},
+      {3, {{"optim.name", "muon"}, {"parallel.zero_stage", "0"}}},
       {2, {{"train.objective", "distill"}, {"distill.teacher", teacher}}},
       {2, {{"model.init_from", teacher}, {"lora.rank", "4"}}}};
   int number = 0;

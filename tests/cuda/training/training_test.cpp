@@ -134,6 +134,19 @@ TEST_F(EmulatedRun, Fp8MatchesTheCpuUnderAnyStreamOrderAndNeedsAda) {
               HasSubstr("needs a GPU of sm_89 or later"));
 }
 
+// Offloaded, the momentum visits the device, and the host waits for the orthogonalised directions.
+TEST_F(EmulatedRun, MuonMatchesTheCpuWithTheSameBitsWhenOffloaded) {
+  const Settings muon = with(common(), {{"optim.name", "muon"},
+                                        {"model.num_hidden_layers", "1"},
+                                        {"train.global_batch", "2"},
+                                        {"train.steps", "2"}});
+  const RunRecord resident = train(on_gpu(muon), emulated(2));
+  expect_close(resident, train(muon), "bf16");
+  expect_same_bits(train(with(on_gpu(muon), {{"parallel.offload", "all"}}),
+                         emulated(2, {{"STREAMS", kStreamOrders[3]}})),
+                   resident);
+}
+
 struct Layout {
   int ranks;
   int stage;
