@@ -70,6 +70,8 @@ TokenFacts read_token_facts(const fs::path& folder) {
 
 std::string config_json_text(const ModelShape& shape, DType dtype, const TokenFacts& tokens) {
   json config = token_ids(tokens);
+  // Some families' default lies outside a small vocabulary, and others' freezes a token's row.
+  config.emplace("pad_token_id", nullptr);
   config.update(model_config_json(shape));
   config["torch_dtype"] = torch_name(dtype);
   config["transformers_version"] = kTransformersVersion;
