@@ -38,6 +38,7 @@ TEST_F(Hub, ConfigIsWrittenInTheFormThatBothVersionsRead) {
   EXPECT_FALSE(config.contains("rope_parameters"));
   EXPECT_EQ(config["torch_dtype"], "bfloat16");
   EXPECT_TRUE(config.at("bos_token_id").is_null());
+  EXPECT_TRUE(config.at("pad_token_id").is_null());
   EXPECT_EQ(config["eos_token_id"], 36);
   EXPECT_EQ(json_in(model / "generation_config.json")["eos_token_id"], 36);
 }

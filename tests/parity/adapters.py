@@ -18,6 +18,8 @@ UNTIED = FAMILIES["llama"].case
 TIED = FAMILIES["qwen2"].case
 GPT2 = FAMILIES["gpt2"].case
 LATENT = FAMILIES["deepseek_v3"].case
+FUSED = FAMILIES["phi3"].case
+MULTIMODAL = replace(FAMILIES["gemma3_text"].case, multimodal=True)
 TABLES = ["embed_tokens", "lm_head"]
 EXPERTS = ["gate_proj", "up_proj", "down_proj"]
 ROWS = [7, 3, 4, 200]
@@ -27,6 +29,8 @@ KEEP_TIE = {"ensure_weight_tying": True}
 # A model, the fields of LoraConfig, and the rows that its tables are resized to.
 FROM_PEFT = {
     "all-linear": (LATENT, {"target_modules": "all-linear"}),
+    "phi3": (FUSED, {"target_modules": "all-linear"}),
+    "gemma3": (MULTIMODAL, {"target_modules": ["q_proj", "down_proj"]}),
     "gpt2, rslora": (GPT2, {"target_modules": ["c_attn", "c_proj"], "use_rslora": True}),
     "gpt2, dora, biases": (GPT2, {"use_dora": True, "bias": "all"}),
     "gpt2, saved": (GPT2, {"modules_to_save": ["wte", "ln_f", "c_fc"]}),
@@ -67,6 +71,8 @@ FOR_PEFT = {
     "routed experts": (FAMILIES["deepseek_v3, sparse"].case, {"targets": EXPERTS}, {}),
     "mixtral's experts": (FAMILIES["mixtral"].case, {"targets": ["w1", "w2", "w3"]}, {}),
     "router saved": (FAMILIES["olmoe"].case, {"modules_to_save": ["gate"]}, {}),
+    "gemma3": (MULTIMODAL, {}, {}),
+    "gemma3, rows": (MULTIMODAL, {"trainable_token_indices": ROWS}, {}),
     "other RoPE": (replace(TIED, rope_theta=100.0), {}, {"model.rope_theta": 20}),
 }
 

@@ -110,7 +110,11 @@ FAMILIES = {
         ),
         ["qkv_proj", "gate_up_proj"],
     ),
-    "olmo2": Trial(Case(GROUPED | {"attention_bias": True}, family="olmo2"), ["k_proj", "o_proj"]),
+    # With no norm before it, attention would see only the biases beside small embeddings.
+    "olmo2": Trial(
+        Case(GROUPED | {"attention_bias": True, "initializer_range": 0.5}, family="olmo2"),
+        ["k_proj", "o_proj"],
+    ),
     "smollm3": Trial(
         Case(
             GROUPED

@@ -46,7 +46,7 @@ TEST_F(CudaTiles, TensorCoreAttentionOnLatentHeads) {
       {DType::fp16});
 }
 
-TEST_F(CudaTiles, PlainAttentionOnWideHeads) {
+TEST_F(CudaTiles, AttentionOnWideHeads) {
   expect_pass({attention_case({.lengths = {70}, .heads = 2, .qk_size = 200, .v_size = 128}),
                attention_case({.lengths = {65, 3}, .qk_size = 20, .v_size = 200, .window = 9})});
 }
