@@ -59,7 +59,8 @@ ValueKind<T> kind_of(const ShapeField& field) {
   } else if constexpr (std::is_same_v<T, bool>) {
     return boolean();
   } else if constexpr (std::is_same_v<T, std::string>) {
-    return text();
+    if (field.name != "hidden_act") return text();
+    return {[](const Setting& setting) { return usual_activation(setting.text()); }, text().write};
   } else {
     return {read_rope_scaling, [](const T& scaling) { return rope_scaling_json(scaling).dump(); }};
   }

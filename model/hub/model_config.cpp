@@ -82,9 +82,7 @@ void read_fields(const ConfigFile& file, ModelShape& shape) {
     if (value.is_null() && !(field.null_is_off() && file.has_null(key))) continue;
     naming(file, key, [&] { read_field(field, value, shape); });
   }
-  std::string& act = shape.hidden_act;
-  if (act == "swish") act = "silu";
-  if (act == "gelu_pytorch_tanh" || act == "gelu_fast") act = "gelu_new";
+  shape.hidden_act = usual_activation(shape.hidden_act);
   if (shape.intermediate_size == 0 && !file.family().gated_mlp) {
     shape.intermediate_size = 4 * shape.hidden_size;
   }
@@ -182,8 +180,10 @@ json model_config_json(const ModelShape& shape) {
     config[key] = field_json(field, shape);
   }
   if (config.contains("layer_types")) config["layer_types"] = layer_types_of(shape);
-  if (config.value("hidden_activation", "") == "gelu_new")
-    config["hidden_activation"] = "gelu_pytorch_tanh";
+  // Inference engines look for Gemma's activation by this name, under either key.
+  if (config.value("hidden_activation", "") == "gelu_new") {
+    config["hidden_act"] = config["hidden_activation"] = "gelu_pytorch_tanh";
+  }
   // transformers has no such type, and needs none: it is only a larger base.
   if (shape.rope_scaling && shape.rope_scaling->type == "ntk") {
     config["rope_theta"] = rope_base({shape.rotary_dim(), shape.rope_theta, shape.rope_scaling}, 0);

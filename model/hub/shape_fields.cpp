@@ -285,7 +285,13 @@ const ShapeField& shape_field(std::string_view name) {
 std::vector<std::string_view> other_names(const ShapeField& field) {
   if (field.name == "num_experts") return {"num_local_experts", "n_routed_experts"};
   if (field.name == "attention_bias") return {"qkv_bias"};
+  if (field.name == "hidden_act") return {"hidden_activation"};
   return {};
+}
+
+std::string usual_activation(const std::string& name) {
+  if (name == "gelu_pytorch_tanh" || name == "gelu_fast") return "gelu_new";
+  return name == "swish" ? "silu" : name;
 }
 
 bool has_field(const Family& family, std::string_view name) {

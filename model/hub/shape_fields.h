@@ -44,6 +44,9 @@ const ShapeField& shape_field(std::string_view name);
 // The other names that Hugging Face has for a field in some families. Lockstep's config takes them.
 std::vector<std::string_view> other_names(const ShapeField& field);
 
+// "silu" for "swish": one name for each function.
+std::string usual_activation(const std::string& name);
+
 bool has_field(const Family& family, std::string_view name);
 // A field's name in the family's config.json. Empty if the file has no say in it.
 std::string_view config_key(const Family& family, const ShapeField& field);
