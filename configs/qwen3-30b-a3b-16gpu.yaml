@@ -2,4 +2,7 @@
 extends: qwen3-30b-a3b-8gpu.yaml
 
 train:
-  recompute: none
+  recompute_layers: 8
+
+parallel:
+  zero_stage: 2

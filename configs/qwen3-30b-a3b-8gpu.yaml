@@ -28,4 +28,4 @@ train:
 
 parallel:
   expert: 8
-  zero_stage: 2
+  zero_stage: 3

@@ -1,6 +1,7 @@
 #include "plan/choices.h"
 
 #include <algorithm>
+#include <climits>
 #include <optional>
 #include <sstream>
 #include <string>
@@ -114,8 +115,10 @@ class Chooser {
   Config grown(Candidate best) const {
     Config config = best.config;
     const int64_t rows = ceil_div(config.train.global_batch, layout_.data());
+    // Experts may gain only at the largest size, which spares the pass that counts their loads.
+    const int most_misses = config.model.shape.num_experts > 0 ? INT_MAX : 2;
     int misses = 0;
-    for (int64_t most = 2; most < 2 * rows && misses < 2; most *= 2) {
+    for (int64_t most = 2; most < 2 * rows && misses < most_misses; most *= 2) {
       config.train.micro_batch = ceil_div(rows, ceil_div(rows, most));
       if (config.train.micro_batch * config.data.seq_len > kMostChosenTokens) break;
       std::optional<Candidate> larger = at_lowest_stage(config, spare_);

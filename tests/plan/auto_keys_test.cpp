@@ -38,6 +38,12 @@ TEST(AutoKeys, AreTheDefaultOfNewRunsOnly) {
   EXPECT_EQ(settings("train.reproducible=true"), std::pair(1, 2));
 }
 
+TEST(AutoKeys, SpareASparseModelItsCountingPass) {
+  const auto all =
+      json_of({"plan", LOCKSTEP_SOURCE_DIR "/configs/demo-moe.yaml", "--set", "run.device=cpu"});
+  EXPECT_EQ(all["settings"]["train"]["micro_batch"], 16);
+}
+
 TEST(AutoKeys, GiveWhatPlanSaysAndChangeNoMaths) {
   const TinyProject project;
   const RunRecord run = project.train("auto", kBothAuto, {.ranks = 2});

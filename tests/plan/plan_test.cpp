@@ -23,6 +23,8 @@ const Settings kLlama70b = {{"run.device", "cuda"},
                             {"train.global_batch", "2048"},
                             {"train.precision", "bf16"}};
 
+const Settings kSparse = {{"model.family", "mixtral"}, {"model.num_local_experts", "6"}};
+
 class Planning : public ::testing::Test {
  protected:
   JobResult try_plan(int ranks, const Settings& settings, std::vector<std::string> flags) const {
@@ -56,6 +58,7 @@ TEST_F(Planning, AgreesWithWhatRunsMeasure) {
       {2, {{"parallel.pipeline", "2"}, {"train.global_batch", "23"}}},
       {3, {{"parallel.tensor", "3"}}},
       {3, {{"optim.name", "muon"}, {"parallel.zero_stage", "0"}}},
+      {2, with(kSparse, {{"train.global_batch", "23"}})},
       {2, {{"train.objective", "distill"}, {"distill.teacher", teacher}}},
       {2, {{"model.init_from", teacher}, {"lora.rank", "4"}}}};
   int number = 0;
@@ -106,6 +109,16 @@ TEST_F(Planning, MemoryGivesSettingsThatThenFit) {
   const nlohmann::json roomy = plan(2, tall, {"--memory", "1 GiB"});
   EXPECT_EQ(roomy["memory_bytes"], 1 << 30);
   EXPECT_EQ(roomy["settings"]["train"]["recompute"], "none");
+}
+
+TEST_F(Planning, SpreadsExpertsWhereTheirWeightsWouldCostMoreToSendThanTheTokens) {
+  const Settings large = with(with(kLlama70b, kSparse),
+                              {{"model.num_hidden_layers", "1"}, {"train.global_batch", "3"}});
+  const nlohmann::json found = plan(3, large, {"--memory", "80GB"});
+  EXPECT_EQ(found["settings"]["parallel"]["expert"], 3);
+  EXPECT_GT(found["bytes_sent_by_axis"]["expert"], 0);
+  constexpr int64_t kExpert = int64_t{3} * 8192 * 28672;
+  EXPECT_EQ(found["active_parameters"], found["parameters"].get<int64_t>() - 4 * kExpert);
 }
 
 TEST_F(Planning, RefusesWhatHasNoAnswer) {

@@ -29,6 +29,13 @@ TEST(GpuConfigs, HaveTheirModelsParameters) {
   }
 }
 
+TEST(GpuConfigs, OfSparseModelsHaveThePublishedCounts) {
+  EXPECT_EQ(parameter_count(load("qwen3-30b-a3b", 8).model.shape), 30'532'122'624);
+  EXPECT_EQ(parameter_count(load("qwen3-30b-a3b", 16).model.shape), 30'532'122'624);
+  // Without the routers' 58 x 256 biases, which are buffers.
+  EXPECT_EQ(parameter_count(load("deepseek-v3-671b", 256).model.shape), 671'026'404'352);
+}
+
 // So a run may move from one GPU to eight.
 TEST(GpuConfigs, DifferOnlyInLayout) {
   for (const auto& [model, parameters] : kParameters) {
