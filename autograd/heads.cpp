@@ -214,8 +214,9 @@ void run_head(Tape& tape, const View& x, const Weight& head, const PreferenceReq
   chunks.for_each([&](TokenRun run) {
     chunks.cross_entropy(run, logits.make(run), run.of(statistics), 0, run.of(losses));
   });
-  kernels.preference_loss({losses, request.reference_losses, request.offsets, request.beta,
-                           request.results, token_scales});
+  const Preferences pairs{losses,       request.reference_losses, request.offsets,
+                          request.beta, request.results,          token_scales};
+  request.compare ? request.compare(pairs) : kernels.preference_loss(pairs);
   if (!dx) return;
   chunks.for_each([&](TokenRun run) {
     const View values = run.count == x.rows ? logits.room(run) : logits.make(run);

@@ -61,6 +61,8 @@ struct PreferenceRequest {
   View offsets;
   float beta = 0;
   PairResults results;
+  // Takes the place of Kernels::preference_loss where other ranks have some of the pairs' tokens.
+  std::function<void(const Preferences&)> compare;
 };
 
 // DPO. A token's gradient depends on its whole pair, so training makes the logits twice, unless

@@ -39,8 +39,8 @@ std::optional<Launch> settings_at(const std::filesystem::path& run_folder, int64
   return std::nullopt;
 }
 
-int64_t tensor_degree_of(const Launch& launch) {
-  const auto found = launch.settings.find("parallel.tensor");
+int64_t degree_of(const Launch& launch, const std::string& key) {
+  const auto found = launch.settings.find(key);
   return found == launch.settings.end() ? 1 : std::stoll(found->second);
 }
 
@@ -49,7 +49,8 @@ std::vector<std::string> overrides_of(const Launch& launch) {
   std::vector<std::string> overrides = {"parallel.gradient_compression=none"};
   // The record may be a stranger's, and a whole section as a key could name a command or a path.
   for (const auto& [key, value] : training_settings(launch.settings)) {
-    if (key == "parallel.tensor" || key.find('.') == std::string::npos) continue;
+    if (std::ranges::count(kRoundingDegrees, key) > 0 || key.find('.') == std::string::npos)
+      continue;
     overrides.push_back(fmt::format("{}={}", key, value));
   }
   return overrides;

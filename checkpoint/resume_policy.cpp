@@ -53,6 +53,7 @@ constexpr std::pair<std::string_view, Policy> kPolicies[] = {
     {"optim.name", Policy::refused},
     {"parallel.gradient", Policy::logged},
     {"parallel.tensor", Policy::logged},
+    {"parallel.context", Policy::logged},
     {"parallel.", Policy::free},
     {"monitor.alert", Policy::free},
     {"monitor.trace", Policy::free},
@@ -231,7 +232,7 @@ std::vector<Change> changes_of_result(std::vector<Change> changes, const Config&
   const bool stays_auto = !config.train.precision &&
                           earlier_yaml.find("\n  precision: \"auto\"\n") != std::string_view::npos;
   std::erase_if(changes, [&](const Change& change) {
-    return change.key == "parallel.tensor" || changes_bits(change.key) ||
+    return std::ranges::count(kRoundingDegrees, change.key) > 0 || changes_bits(change.key) ||
            (change.key == "train.precision" && stays_auto);
   });
   return changes;

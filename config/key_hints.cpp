@@ -100,6 +100,10 @@ constexpr std::pair<std::string_view, std::string_view> kNamesElsewhere[] = {
     {"expert_parallel_size", "parallel.expert"},
     {"expert_model_parallel_size", "parallel.expert"},
     {"ep_size", "parallel.expert"},
+    {"context_parallel_size", "parallel.context"},
+    {"context_parallel_degree", "parallel.context"},
+    {"sequence_parallel_size", "parallel.context"},
+    {"cp_size", "parallel.context"},
 };
 
 std::string_view last_part(std::string_view name) { return name.substr(name.rfind('.') + 1); }

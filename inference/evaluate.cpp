@@ -110,8 +110,8 @@ std::vector<SourceLoss> evaluate_sources(const Config& config, WeightSource& wei
                               {.global_batch = config.train.global_batch,
                                .micro_batch = config.train.micro_batch,
                                .vocab_size = config.model.shape.vocab_size,
-                               .rank = placement.mesh->data_rank(),
-                               .ranks = placement.mesh->data_size(),
+                               .rank = placement.mesh->batch_rank(),
+                               .ranks = placement.mesh->batch_ranks(),
                                .any_kind = true},
                               notify);
   for (const auto& [path, hash] : data.fingerprints()) require_same_on_all_ranks(path, hash, world);

@@ -59,6 +59,8 @@ LIBRARY_KERNEL(rotary_attention_backward,
                (const Attention& args, const AttentionGradients& gradients, const Rope& rotation),
                (args, gradients, rotation), attention_backward_cost(args, gradients),
                reads(rotation.x).writes(rotation.x))
+KERNEL(merge_attention, (const AttentionMerge& args), (args),
+       reads(args.out, args.total).writes(args.total))
 KERNEL(paged_attention, (const PagedAttention& args), (args),
        reads(args.q, args.k).writes(args.out))
 

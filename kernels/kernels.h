@@ -131,6 +131,17 @@ struct Attention {
   View out;            // [T, heads * v_size]
   View log_sum_exp;    // fp32 [T, heads], natural logarithm
   float softcap = 0;   // if not 0, each scaled score s becomes softcap * tanh(s / softcap)
+  // The queries see other keys too. The backward pass then takes the `out` and `log_sum_exp` of all
+  // of them, and gives these keys' term of dq.
+  bool partial = false;
+};
+
+// Makes the totals those of attention over their keys so far and one more block's.
+struct AttentionMerge {
+  View out;                // of that block, as in Attention
+  View log_sum_exp;        // likewise
+  View total;              // fp32, shaped like `out`
+  View total_log_sum_exp;  // fp32 [T, heads]
 };
 
 // All overwritten but dout. dq, dk and dv may be strided.
@@ -229,6 +240,7 @@ class Kernels {
   virtual void rope(const Rope& args) = 0;
   virtual void attention_forward(const Attention& args) = 0;
   virtual void attention_backward(const Attention& args, const AttentionGradients& gradients) = 0;
+  virtual void merge_attention(const AttentionMerge& args) = 0;
   virtual void paged_attention(const PagedAttention& args) = 0;
 
   // y = silu(gate) * up, where a row of gate_up is the gates, then the ups.

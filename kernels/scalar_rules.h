@@ -37,6 +37,20 @@ LOCKSTEP_RULE float soft_cap_slope(float capped, float softcap) {
   return softcap == 0 ? 1 : 1 - capped / softcap * (capped / softcap);
 }
 
+// Two softmaxes as one: its log-sum-exp, and the share of each.
+struct MergedSoftmax {
+  float log_sum_exp;
+  float first;
+  float second;
+};
+
+LOCKSTEP_RULE MergedSoftmax merge_softmaxes(float first, float second) {
+  const float largest = fmaxf(first, second);
+  const float one = expf(first - largest);
+  const float other = expf(second - largest);
+  return {largest + logf(one + other), one / (one + other), other / (one + other)};
+}
+
 LOCKSTEP_RULE float cross_entropy_of(const float* statistics) {
   return logf(statistics[Statistic::kSum]) +
          (statistics[Statistic::kLargest] - statistics[Statistic::kTarget]);

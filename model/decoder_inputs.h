@@ -7,16 +7,10 @@
 #include <vector>
 
 #include "autograd/ops.h"
+#include "autograd/ring_attention.h"
 #include "autograd/router_hook.h"
 
 namespace lockstep {
-
-// How one layer weighs its keys, as in Attention.
-struct Scores {
-  float scale = 1;
-  int64_t window = 0;
-  float softcap = 0;
-};
 
 // Lets generation keep keys and values, and attend to those that it kept. Each call gives the
 // heads' output, [T, heads * v_size], or nothing to go on with attention among the tokens at hand.
@@ -57,6 +51,12 @@ struct DecoderInputs {
   AttentionHook* hook = nullptr;
   RouterHook* router_hook = nullptr;
   int64_t padding = 0;  // the filler tokens at the end, which go to no expert
+
+  // Under context parallelism these are one rank's tokens, and of `documents` only the positions
+  // count. The first `first_positions.size()` documents are striped, and begin at those.
+  const Ring* ring = nullptr;
+  std::vector<int32_t> first_positions;
+  View position_order;  // the tokens stably sorted by position
 
   // The documents' lengths, on the host, on which dynamic RoPE scaling depends. Without them each
   // token counts as the last of its document, as it is while generating.

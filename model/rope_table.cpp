@@ -131,14 +131,16 @@ Tensor make_rope_table(const RopeSettings& rope, int64_t positions, Backend& bac
 }
 
 void fill_rope_table(const RopeSettings& rope, std::span<const int32_t> lengths, const View& table,
-                     Device& device) {
+                     Device& device, std::span<const int32_t> first_positions, int step) {
   if (device.only_counts()) return;
   const float amplitude = amplitude_of(rope);
   std::vector<float> values;
   values.reserve(table.size());
-  for (const int32_t length : lengths) {
-    const std::vector<float> own = frequencies(rope, length);
-    for (int32_t position = 0; position < length; ++position) {
+  for (size_t document = 0; document < lengths.size(); ++document) {
+    const std::vector<float> own = frequencies(rope, lengths[document]);
+    const bool striped = document < first_positions.size();
+    for (int64_t position = striped ? first_positions[document] : 0; position < lengths[document];
+         position += striped ? step : 1) {
       append_row(own, position, amplitude, values);
     }
   }

@@ -18,8 +18,9 @@ float attention_scale(const ModelShape& shape);
 // longest_plain each row is that of a document's last token.
 Tensor make_rope_table(const RopeSettings& rope, int64_t positions, Backend& backend);
 
-// One with a row for each token of documents of these lengths.
+// One with a row for each token of documents of these lengths. Of the first few it has only every
+// `step`-th token, from `first_positions` on.
 void fill_rope_table(const RopeSettings& rope, std::span<const int32_t> lengths, const View& table,
-                     Device& device);
+                     Device& device, std::span<const int32_t> first_positions = {}, int step = 1);
 
 }  // namespace lockstep

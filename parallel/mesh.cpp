@@ -13,7 +13,7 @@ namespace {
 
 // Activations, weights and gradients each have a stream, so that none queues behind another.
 Stream stream_of(Axis axis) {
-  if (axis == Axis::tensor || axis == Axis::expert) return Stream::tensor;
+  if (axis == Axis::tensor || axis == Axis::expert || axis == Axis::context) return Stream::tensor;
   if (axis == Axis::shard || axis == Axis::expert_shard) return Stream::gather;
   return axis == Axis::pipeline ? Stream::pipeline : Stream::reduction;
 }
@@ -24,13 +24,14 @@ int MeshLayout::size(Axis axis) const {
   // Experts are sharded over those ranks of a shard group that have the same ones.
   const int expert_shard = shard / std::gcd(shard, expert);
   const std::array<int, kAxisCount> sizes = {
-      tensor, shard, replica, pipeline, expert, expert_shard, data() / (expert * expert_shard),
-      ranks()};
+      tensor,  shard,  replica, pipeline, expert, expert_shard, data() / (expert * expert_shard),
+      context, ranks()};
   return sizes[static_cast<size_t>(axis)];
 }
 
 // How many places apart neighbours along the axis are.
 int MeshLayout::stride(Axis axis) const {
+  if (axis == Axis::context) return tensor;
   const int first = static_cast<int>(axis < Axis::expert ? Axis::tensor : Axis::expert);
   int result = axis < Axis::expert ? 1 : tensor;
   for (int inner = first; inner < static_cast<int>(axis); ++inner)

@@ -13,7 +13,8 @@ namespace lockstep {
 
 // Tensor x shard x replica x pipeline is the job; neighbouring ranks differ along the first, which
 // talks most. Shard x replica are the data-parallel ranks (HSDP). For routed experts, those same
-// ranks are seen as expert x expert_shard x expert_replica. `all` is the whole job.
+// ranks are seen as expert x expert_shard x expert_replica. Context is a run of them that shares
+// each micro-batch. `all` is the whole job.
 enum class Axis : uint8_t {
   tensor,
   shard,
@@ -22,11 +23,13 @@ enum class Axis : uint8_t {
   expert,
   expert_shard,
   expert_replica,
+  context,
   all
 };
-constexpr size_t kAxisCount = 8;
+constexpr size_t kAxisCount = 9;
 constexpr std::array<std::string_view, kAxisCount> kAxisNames = {
-    "tensor", "shard", "replica", "pipeline", "expert", "expert_shard", "expert_replica", "all"};
+    "tensor",       "shard",          "replica", "pipeline", "expert",
+    "expert_shard", "expert_replica", "context", "all"};
 
 // The two axes along which a flat parameter's gradient is summed: it is sharded over one, and
 // repeated over the other.
@@ -43,9 +46,12 @@ struct MeshLayout {
   int replica = 1;
   int pipeline = 1;
   int expert = 1;          // divides data()
+  int context = 1;         // likewise
   std::vector<int> nodes;  // by rank: the number of its node. Empty for one node.
 
   int data() const { return shard * replica; }
+  // How many micro-batches run at once.
+  int batch_ranks() const { return data() / context; }
   int ranks() const { return tensor * data() * pipeline; }
   int size(Axis axis) const;
   DataAxes axes_of(const FlatParameter& flat) const;
@@ -85,11 +91,14 @@ class Mesh {
   // By rank of this rank's group along the axis: the number of its node.
   std::vector<int> nodes_along(Axis axis) const;
 
-  // What decides a rank's rows. Ranks with the same data rank work on the same micro-batches.
+  // Ranks with the same data rank work on the same tokens.
   int data_rank() const {
     return along(Axis::replica).rank() * layout_.shard + along(Axis::shard).rank();
   }
   int data_size() const { return layout_.data(); }
+  // What decides a rank's rows: the context ranks of one batch rank share them.
+  int batch_rank() const { return data_rank() / layout_.context; }
+  int batch_ranks() const { return layout_.batch_ranks(); }
   TensorPart tensor_part() const { return {tensor().rank(), layout_.tensor}; }
   ExpertPart expert_part() const { return {along(Axis::expert).rank(), layout_.expert}; }
 

@@ -24,6 +24,7 @@ struct ParallelOptions {
   int64_t pipeline = 1;
   int64_t interleave = 1;  // pipeline stages on each rank
   int64_t expert = 1;      // data-parallel ranks that share one set of experts
+  int64_t context = 1;     // data-parallel ranks that share each micro-batch's tokens
   Compression gradient_compression = Compression::none;
   RankNorms rank_norms = RankNorms::automatic;
   bool chooses_zero_stage = false;  // the key is auto: the planner replaces zero_stage

@@ -114,7 +114,7 @@ class Chooser {
   // Each size tried is about twice the last, and cuts a rank's rows into even parts.
   Config grown(Candidate best) const {
     Config config = best.config;
-    const int64_t rows = ceil_div(config.train.global_batch, layout_.data());
+    const int64_t rows = ceil_div(config.train.global_batch, layout_.batch_ranks());
     // Experts may gain only at the largest size, which spares the pass that counts their loads.
     const int most_misses = config.model.shape.num_experts > 0 ? INT_MAX : 2;
     int misses = 0;

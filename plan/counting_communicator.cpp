@@ -73,10 +73,12 @@ class CountingCommunicator final : public Communicator {
 Connect connect_to_nobody(const MeshLayout& layout, const Hardware& hardware, Device& device,
                           Work& work) {
   return [&](const RankGroup& group) {
-    // Experts' rows share the tensor group's stream.
+    const auto lies_along = [&](Axis axis) {
+      return group.members == layout.ranks_along(axis, group.members.front());
+    };
+    // Experts' rows share the tensor group's stream. So do a context group's keys, which overlap.
     const bool is_exposed =
-        group.stream == Stream::tensor ||
-        group.members == layout.ranks_along(Axis::tensor, group.members.front());
+        lies_along(Axis::tensor) || (group.stream == Stream::tensor && lies_along(Axis::expert));
     return std::make_unique<CountingCommunicator>(
         group, layout, hardware, device, is_exposed ? work.tensor_seconds : work.overlap_seconds);
   };

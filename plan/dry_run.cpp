@@ -129,13 +129,13 @@ RankCount extended(const RankCount& shorter, RankCount longer, int64_t times) {
 
 StepBatch shortened_step(const Config& config, const Mesh& mesh, int64_t skipped) {
   const int64_t size = config.train.micro_batch;
-  const int64_t rows = config.train.global_batch - skipped * mesh.data_size() * size;
+  const int64_t rows = config.train.global_batch - skipped * mesh.batch_ranks() * size;
   StepBatch batch{.total_micro_batches = ceil_div(rows, size),
                   .total_rows = rows,
                   .total_inputs = rows * config.data.seq_len,
                   .total_targets = rows * config.data.seq_len,
                   .total_pairs = config.train.objective == ObjectiveKind::dpo ? rows : 0};
-  for (int64_t first = mesh.data_rank() * size; first < rows; first += mesh.data_size() * size) {
+  for (int64_t first = mesh.batch_rank() * size; first < rows; first += mesh.batch_ranks() * size) {
     batch.micro_batches.push_back(full_rows(config, std::min(size, rows - first)));
   }
   return batch;
@@ -148,7 +148,7 @@ std::vector<int32_t> full_row_documents(const Config& config) {
 }
 
 int64_t accumulation_steps(const Config& config, const MeshLayout& layout) {
-  return ceil_div(micro_batches_of(config), layout.data());
+  return ceil_div(micro_batches_of(config), layout.batch_ranks());
 }
 
 // Once a pipeline is full, each turn of its schedule costs what the one before did. So a step of

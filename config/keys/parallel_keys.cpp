@@ -33,6 +33,7 @@ std::vector<Key> parallel_keys(ParallelOptions& parallel) {
       key("parallel.pipeline", parallel.pipeline, whole_number(1, kMostDegree)),
       key("parallel.interleave", parallel.interleave, whole_number(1, kMostDegree)),
       key("parallel.expert", parallel.expert, whole_number(1, kMostDegree)),
+      key("parallel.context", parallel.context, whole_number(1, kMostDegree)),
       key("parallel.gradient_compression", parallel.gradient_compression,
           one_of<Compression>({"none", "bf16", "int8"})),
       key("parallel.rank_norms", parallel.rank_norms, one_of<RankNorms>({"auto", "all", "none"})),

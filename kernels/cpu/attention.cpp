@@ -75,7 +75,7 @@ void fill_out_dots(const Simd& simd, const Attention& args, const AttentionGradi
                    Range rows) {
   const View& dots = gradients.scratch;
   simd.layer.head_dots(gradients.dout, args.out, dots, rows);
-  if (args.out.dtype == DType::fp32) return;
+  if (args.out.dtype == DType::fp32 || args.partial) return;
   for (int64_t token = rows.first; token < rows.end; ++token) {
     const int64_t earlier = args.documents.positions.as<int32_t>()[token];
     const int64_t seen = args.window > 0 ? std::min(earlier + 1, args.window) : earlier + 1;
@@ -158,6 +158,19 @@ void TiledAttention::backward(const Attention& args, const AttentionGradients& g
                [&](int64_t index, float* scratch) {
                  attend_backward(simd_, args, gradients, tasks_[index], scratch);
                });
+}
+
+void TiledAttention::merge(const AttentionMerge& args) const {
+  const int64_t size = args.out.cols / args.log_sum_exp.cols;
+  workers_.split(args.log_sum_exp.size(), size, [&](Range heads) {
+    for (int64_t head = heads.first; head < heads.end; ++head) {
+      float& so_far = args.total_log_sum_exp.as<float>()[head];
+      const MergedSoftmax merged = merge_softmaxes(so_far, args.log_sum_exp.as<float>()[head]);
+      so_far = merged.log_sum_exp;
+      simd_.flat.axpby({merged.first, args.total, merged.second, args.out, args.total},
+                       {head * size, (head + 1) * size});
+    }
+  });
 }
 
 }  // namespace lockstep::cpu

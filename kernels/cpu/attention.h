@@ -14,6 +14,7 @@ class TiledAttention {
 
   void forward(const Attention& args);
   void backward(const Attention& args, const AttentionGradients& gradients);
+  void merge(const AttentionMerge& args) const;
 
  private:
   void add_query_tasks(const Attention& args, Range document, double thread_cost);

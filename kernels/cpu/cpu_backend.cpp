@@ -143,6 +143,8 @@ class CpuKernels final : public Kernels {
     attention_.backward(args, gradients);
   }
 
+  void merge_attention(const AttentionMerge& args) override { attention_.merge(args); }
+
   void paged_attention(const PagedAttention& args) override {
     workers_.run(args.q.rows * args.heads, args.out.cols / args.heads,
                  [&](int64_t index, float* sums) {

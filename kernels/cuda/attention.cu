@@ -4,6 +4,7 @@
 #include <type_traits>
 #include <vector>
 
+#include "kernels/cuda/any_type.cuh"
 #include "kernels/cuda/attention_mma.cuh"
 #include "kernels/cuda/launchers.h"
 #include "kernels/cuda/staging.h"
@@ -44,7 +45,7 @@ __global__ void __launch_bounds__(kBlock)
   if constexpr (!std::is_same_v<T, float>) {
     const int seen =
         std::min(args.documents.positions.as<int32_t>()[token] + 1, CausalMask(args).window);
-    const int keys = seen <= kFewKeys ? seen : 0;
+    const int keys = seen <= kFewKeys && !args.partial ? seen : 0;
     const int kv_head = head / shape.group;
     const T* query = row_of<T>(args.q, token) + int64_t{head} * shape.qk_size;
     float weights = 0;
@@ -68,6 +69,31 @@ __global__ void __launch_bounds__(kBlock)
     if (keys > 0) dot = __fdividef(weighted, weights);
   }
   if (thread_in_grid() == index * kDotLanes) dots[index] = dot;
+}
+
+// A few lanes take each head of each token.
+__global__ void __launch_bounds__(kBlock)
+    merge_attention_kernel(const AttentionMerge args, int heads, int size) {
+  const int64_t index = thread_in_grid() / kDotLanes;
+  const int lane = thread_in_block() % kDotLanes;
+  const bool inside = index < args.out.rows * heads;
+  // The one lane that overwrites it reads it for all.
+  float* so_far = args.total_log_sum_exp.as<float>();
+  const float before = sum_lanes<kDotLanes>(inside && lane == 0 ? so_far[index] : 0.0F);
+  if (!inside) return;
+  const MergedSoftmax merged = merge_softmaxes(before, args.log_sum_exp.as<float>()[index]);
+  if (lane == 0) so_far[index] = merged.log_sum_exp;
+  const AnyRow total = any_row(args.total, 0, index * size, size);
+  const AnyRow out = any_row(args.out, 0, index * size, size);
+  for (int col = lane * kAnyCount; col < size; col += kDotLanes * kAnyCount) {
+    AnyFloats sums = total.load(col);
+    const AnyFloats terms = out.load(col);
+#pragma unroll
+    for (int i = 0; i < kAnyCount; ++i) {
+      sums[i] = fmaf(merged.first, sums[i], merged.second * terms[i]);
+    }
+    total.store(col, sums);
+  }
 }
 
 AttentionKernels kernels_for(const Attention& args) {
@@ -155,6 +181,12 @@ void attention_backward(const LaunchContext& context, const Attention& args,
              {&own_gradients.dk, true},
              {&own_gradients.dv, true}},
             [&](const TilePlan& plan) { kernels.backward(context, own, own_gradients, plan); });
+}
+
+void merge_attention(const LaunchContext& context, const AttentionMerge& args) {
+  const auto heads = narrow<int>(args.log_sum_exp.cols);
+  launch_threads(context, merge_attention_kernel, args.log_sum_exp.size() * kDotLanes, args, heads,
+                 narrow<int>(args.out.cols / heads));
 }
 
 }  // namespace lockstep::cuda

@@ -77,7 +77,7 @@ Var Attention::attend(const Pass& pass, Var qkv) const {
   const DecoderInputs& inputs = pass.inputs;
   if (rope_ != nullptr) {
     const RopeCache cache = rope_->cache(pass);
-    if (inputs.hook == nullptr) {
+    if (inputs.hook == nullptr && inputs.ring == nullptr) {
       return rotary_attention(tape, std::move(qkv), heads_, cache.rows, cache.table,
                               inputs.documents, scores_.scale, scores_.window, scores_.softcap);
     }
@@ -86,6 +86,7 @@ Var Attention::attend(const Pass& pass, Var qkv) const {
   if (inputs.hook != nullptr) {
     if (auto y = inputs.hook->attend(tape, layer_, qkv.value, heads_, scores_)) return *y;
   }
+  if (inputs.ring != nullptr) return ring_attention(tape, qkv, heads_, scores_, *inputs.ring);
   return attention(tape, qkv, heads_, inputs.documents, scores_.scale, scores_.window,
                    scores_.softcap);
 }

@@ -74,6 +74,7 @@ Var LatentAttention::attend(const Pass& pass, const Var& x) const {
     }
   }
   const Var qkv = join_latent_heads(tape, q, kv_up_(pass, latent), rope_key, heads_);
+  if (const Ring* ring = pass.inputs.ring) return ring_attention(tape, qkv, heads_, scores_, *ring);
   return attention(tape, qkv, heads_, pass.inputs.documents, scores_.scale, scores_.window);
 }
 

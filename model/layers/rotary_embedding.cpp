@@ -30,7 +30,8 @@ RopeCache RotaryEmbedding::cache(const Pass& pass) const {
   Tensor& table = inputs.own_rope_tables[this];
   if (!table) {
     table = pass.tape.per_token(DType::fp32, tokens, settings_.size);
-    fill_rope_table(settings_, inputs.lengths, table, device);
+    fill_rope_table(settings_, inputs.lengths, table, device, inputs.first_positions,
+                    inputs.ring != nullptr ? inputs.ring->ranks : 1);
   }
   return {inputs.own_rope_rows, table};
 }

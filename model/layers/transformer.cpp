@@ -34,8 +34,12 @@ class Embedding final : public Module {
     x = embedding(tape, tokens_.weight(pass), inputs.ids, inputs.order, tokens_.first_id());
     if (scale_) x = scaled(tape, x, rounded_to(x.value.dtype, *scale_));
     if (const Weight positions = pass[positions_]) {
+      const Documents& documents = inputs.documents;
       x = residual(tape, x,
-                   {position_embedding(tape, positions, inputs.documents, first_position_)});
+                   {inputs.ring != nullptr
+                        ? embedding(tape, positions, documents.positions, inputs.position_order,
+                                    first_position_)
+                        : position_embedding(tape, positions, documents, first_position_)});
     }
     x = pass.tensor.reduce_scatter_sequence(tape, x);
     if (inputs.dropout.threshold == 0) return x;

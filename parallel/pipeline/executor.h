@@ -10,7 +10,7 @@
 namespace lockstep {
 
 // One turn of gradient accumulation on this rank. In micro-step s, data rank k has the step's
-// micro-batch s * ranks + k, if there is one.
+// micro-batch s * ranks + k, if there is one. Each context rank's part counts as one.
 struct MicroStep {
   TapeContext context;
   std::function<Function(size_t unit)> function;

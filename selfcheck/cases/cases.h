@@ -46,6 +46,8 @@ struct AttentionShape {
   float softcap = 0;
 };
 KernelCase attention_case(const AttentionShape& shape);
+// Attention over two blocks of keys, each of one document of the first length.
+KernelCase merged_attention_case(const AttentionShape& shape);
 
 struct PagedShape {
   AttentionShape attention;  // a query for each length

@@ -48,6 +48,9 @@ Cases attention_cases() {
   };
   Cases cases;
   for (const AttentionShape& shape : shapes) cases.push_back(attention_case(shape));
+  cases.push_back(
+      merged_attention_case({.lengths = {21}, .heads = 4, .kv_heads = 2, .qk_size = 32}));
+  cases.push_back(merged_attention_case({.lengths = {5}, .heads = 3, .qk_size = 7, .v_size = 75}));
   return cases;
 }
 

@@ -2,6 +2,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "selfcheck/cases/cases.h"
@@ -96,6 +97,91 @@ void check_attention(Trial& trial, const AttentionShape& shape) {
   check_rotary_backward(trial, args, gradients, shape, positions, expected, cancelling);
 }
 
+View every_other_row(const View& view, int64_t first) {
+  View rows = view.row_range(first, view.rows / 2);
+  rows.stride *= 2;
+  return rows;
+}
+
+reference::Matrix odd_rows(const reference::Matrix& all) {
+  reference::Matrix odd{all.rows / 2, all.cols};
+  for (int64_t i = 0; i < odd.rows * odd.cols; ++i) {
+    odd.values[i] = all(i / odd.cols * 2 + 1, i % odd.cols);
+  }
+  return odd;
+}
+
+reference::Matrix as_odd_rows(const reference::Matrix& odd) {
+  reference::Matrix all{odd.rows * 2, odd.cols};
+  for (int64_t i = 0; i < odd.rows * odd.cols; ++i) {
+    all(i / odd.cols * 2 + 1, i % odd.cols) = odd.values[i];
+  }
+  return all;
+}
+
+// As the second of two context ranks: a document's odd queries, on its even keys and its odd ones.
+void check_merged_attention(Trial& trial, const AttentionShape& shape) {
+  const int32_t rows = shape.lengths.front();
+  const int32_t length = 2 * rows;
+  const Operand q = trial.input(rows, shape.heads * shape.qk_size, shape.sharpness);
+  const Operand k = trial.input(length, shape.kv_heads * shape.qk_size);
+  const Operand v = trial.input(length, shape.kv_heads * shape.v_size);
+  const Operand dout = trial.input(rows, shape.heads * shape.v_size);
+  const auto like = [&](const View& view) {
+    return trial.output(view.dtype, view.rows, view.cols);
+  };
+  std::array<Attention, 2> blocks;
+  for (const int first : {0, 1}) {
+    blocks[first] = {.q = q,
+                     .k = every_other_row(k, first),
+                     .v = every_other_row(v, first),
+                     .heads = shape.heads,
+                     .kv_heads = shape.kv_heads,
+                     .documents = trial.documents({rows}),
+                     .scale = 1 / std::sqrt(static_cast<float>(shape.qk_size)),
+                     .out = like(dout),
+                     .log_sum_exp = trial.output(DType::fp32, rows, shape.heads),
+                     .partial = true};
+    trial.kernels().attention_forward(blocks[first]);
+  }
+  const View out = blocks[0].out;
+  const View log_sum_exp = blocks[0].log_sum_exp;
+  const View total = trial.output(DType::fp32, rows, out.cols);
+  trial.kernels().cast(out, total);
+  trial.kernels().merge_attention({blocks[1].out, blocks[1].log_sum_exp, total, log_sum_exp});
+  trial.kernels().cast(total, out);
+
+  const reference::Attended expected = reference::attention(
+      {as_odd_rows(q.values), k.values, v.values, as_odd_rows(dout.values), shape.heads,
+       shape.kv_heads, reference::positions_of({length}), blocks[0].scale});
+  Tolerance tolerance = attention_tolerance(trial, shape);
+  trial.expect("out", out, odd_rows(expected.out), tolerance);
+  trial.expect("log_sum_exp", log_sum_exp, odd_rows(expected.log_sum_exp),
+               {.poison_spreads = true});
+  // The reference's even queries, which are not ours, would pass a poison on as 0 times it.
+  if (trial.poisoned()) return;
+
+  const View dk = like(k);
+  const View dv = like(v);
+  reference::Matrix dq;
+  for (const int first : {0, 1}) {
+    blocks[first].out = out;
+    blocks[first].log_sum_exp = log_sum_exp;
+    const AttentionGradients gradients{dout, like(q), every_other_row(dk, first),
+                                       every_other_row(dv, first), like(log_sum_exp)};
+    trial.kernels().attention_backward(blocks[first], gradients);
+    dq = reference::sum(trial.read(gradients.dq), dq);
+  }
+  trial.expect("dv", dv, expected.dv, tolerance);
+  // The scores' gradients take dout . out from an `out` that was rounded twice, however few the
+  // keys.
+  tolerance.of_largest *= 2;
+  tolerance.least_scale = blocks[0].scale * std::sqrt(static_cast<double>(shape.v_size));
+  trial.expect("dq", dq, trial.dtype(), odd_rows(expected.dq), tolerance);
+  tolerance.least_scale *= shape.sharpness;
+  trial.expect("dk", dk, expected.dk, tolerance);
+}
+
 }  // namespace
 
 KernelCase matmul_case(int64_t rows, int64_t cols, int64_t depth, MatmulForm form,
@@ -128,6 +214,13 @@ KernelCase attention_case(const AttentionShape& shape) {
                       fmt::join(shape.lengths, "+"), shape.heads, shape.kv_heads, shape.qk_size,
                       shape.v_size, shape.window, shape.softcap),
           [shape](Trial& trial) { check_attention(trial, shape); }};
+}
+
+KernelCase merged_attention_case(const AttentionShape& shape) {
+  return {
+      fmt::format("merged attention on twice {} keys, {}/{} heads of {}/{}", shape.lengths.front(),
+                  shape.heads, shape.kv_heads, shape.qk_size, shape.v_size),
+      [shape](Trial& trial) { check_merged_attention(trial, shape); }};
 }
 
 }  // namespace lockstep

@@ -25,7 +25,7 @@ PeakRate peak_of(const RunContext& run) {
 
 // Nothing for plain data parallelism.
 std::string layout_text(const MeshLayout& layout) {
-  if (layout.shard == layout.ranks()) return "";
+  if (layout.shard == layout.ranks() && layout.expert == 1 && layout.context == 1) return "";
   return " as " + describe(layout);
 }
 
@@ -48,7 +48,7 @@ RunContext::RunContext(const Config& settings, const Planner& planner, World& jo
       config(planner.choose(settings, placement, world)),
       host_bytes(planner.require_fit(config, placement, world)),
       data(config.data,
-           loader_options(config, placement.mesh->data_rank(), placement.mesh->data_size()),
+           loader_options(config, placement.mesh->batch_rank(), placement.mesh->batch_ranks()),
            console.notify()),
       first_position(data.position()),
       folder(config.run.dir, world),

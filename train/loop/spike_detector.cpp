@@ -134,7 +134,7 @@ Evidence SpikeDetector::gather(const ComputedStep& step, const Verdict& verdict,
 
 std::vector<DocumentStats> SpikeDetector::documents_of(const ComputedStep& step) const {
   const StepBatch& batch = step.loaded.batch;
-  const std::vector<DocumentLoss> mine = own_document_losses(step, placement_.mesh->data_rank());
+  const std::vector<DocumentLoss> mine = own_document_losses(step, placement_.mesh->batch_rank());
   std::vector<DocumentLoss> losses = gather_all<DocumentLoss>(mine, world_);
   std::ranges::sort(losses, {}, &DocumentLoss::document);
   std::vector<DocumentStats> documents;
@@ -171,7 +171,7 @@ std::vector<UnitStats> SpikeDetector::units_of(const ComputedStep& step, bool wi
 
 std::vector<RankStats> SpikeDetector::ranks_of(const ComputedStep& step) const {
   const Mesh& mesh = *placement_.mesh;
-  const std::vector<int> data_ranks = gather_each(mesh.data_rank(), world_);
+  const std::vector<int> data_ranks = gather_each(mesh.batch_rank(), world_);
   const std::vector<std::string> hosts = world_.all_gather(host_name());
   const std::vector<int> parts = mesh.layout().model_parts();
   std::vector<RankStats> ranks;

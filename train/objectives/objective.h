@@ -1,6 +1,8 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -18,10 +20,14 @@ struct HeadInputs {
   View targets;           // int32 [1, T]
   View offsets;           // int32: where documents begin, the filler's included
   int64_t documents = 0;  // without the filler's
+  // Under context parallelism those two are of the whole micro-batch, and this compares its pairs.
+  std::function<void(const Preferences&)> compare_pairs;
 
   // fp32 [count, 1], with room for a full micro-batch so that all reuse the first one's memory.
   Tensor numbers(int64_t count) const {
-    return backend.activations().empty(DType::fp32, token_capacity, 1).row_range(0, count);
+    return backend.activations()
+        .empty(DType::fp32, std::max(token_capacity, count), 1)
+        .row_range(0, count);
   }
   Tensor by_token() const { return numbers(targets.size()); }
 };

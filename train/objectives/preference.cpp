@@ -36,7 +36,8 @@ class Preference final : public Objective {
                                     .reference_losses = reference.values,
                                     .offsets = inputs.offsets,
                                     .beta = beta_,
-                                    .results = {losses, margins, wins, chosen_rewards}};
+                                    .results = {losses, margins, wins, chosen_rewards},
+                                    .compare = inputs.compare_pairs};
     // The request has only a view of the tokens' losses, so the head holds them.
     return {[request, token_losses](Tape& tape, const Var& x, const Weight& head,
                                     const VocabularySplit& split) {

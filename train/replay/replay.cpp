@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "checkpoint/launches.h"
+#include "checkpoint/resume_policy.h"
 #include "checkpoint/run_start.h"
 #include "core/error.h"
 #include "data/prepare_corpus.h"
@@ -22,7 +23,7 @@ Config fit_to_ranks(const ReplayRequest& request, std::vector<std::string> overr
                     World& world) {
   const std::vector<int> nodes = nodes_of_ranks(world);
   for (const char* simpler : {"parallel.shard_group=all", "parallel.expert=1",
-                              "parallel.pipeline=1", "parallel.tensor=1"}) {
+                              "parallel.pipeline=1", "parallel.context=1", "parallel.tensor=1"}) {
     Config config = request.config_with(overrides);
     try {
       lay_out(config, nodes);
@@ -34,6 +35,18 @@ Config fit_to_ranks(const ReplayRequest& request, std::vector<std::string> overr
   return request.config_with(overrides);
 }
 
+// Why a replay's layout cannot give the launch's bits. Empty if it can.
+std::string other_degree(const Launch& launch, const Config& replay) {
+  for (const char* key : kRoundingDegrees) {
+    const std::string then = std::to_string(degree_of(launch, key));
+    const std::string& now = replay.values.at(key);
+    if (then == now) continue;
+    return fmt::format("the run had {} {}, which changes the bits, and this replay has {}", key,
+                       then, now);
+  }
+  return {};
+}
+
 // The steps that one launch took, and all that it takes to do them again.
 struct ReplaySegment {
   ReplaySegment(const Config& launch_config, const Launch& launch, const RowRanges& left_out,
@@ -42,7 +55,7 @@ struct ReplaySegment {
         placement(place(launch_config, world, notify)),
         config(planner.choose(launch_config, placement, world)),
         data(without_validation(config.data),
-             loader_options(config, placement.mesh->data_rank(), placement.mesh->data_size()),
+             loader_options(config, placement.mesh->batch_rank(), placement.mesh->batch_ranks()),
              notify),
         trainer(config, placement),
         detector(config, placement, world, trainer, data) {
@@ -178,13 +191,14 @@ class Replayer {
     now_.reset();
     // One layout serves the whole way, so it is that of the step asked for.
     std::vector<std::string> overrides = overrides_of(launch);
-    overrides.push_back(
-        fmt::format("parallel.tensor={}", tensor_degree_of(launch_at(request_.step))));
+    for (const char* key : kRoundingDegrees) {
+      overrides.push_back(fmt::format("{}={}", key, degree_of(launch_at(request_.step), key)));
+    }
     now_ = std::make_unique<ReplaySegment>(fit_to_ranks(request_, std::move(overrides), world_),
                                            launch, left_out_, request_.planner, world_,
                                            [](std::string_view) {});
     repeat_kernel_setup(request_.run, now_->config, now_->placement, world_, console_.notify());
-    tensor_degree_ = tensor_degree_of(launch);
+    other_degree_ = other_degree(launch, now_->config);
     world_.set_timeout(now_->config.parallel.timeout_seconds);
     require_same_inputs(identity_, *now_, now_->trainer.load_teacher(console_.notify()));
   }
@@ -263,10 +277,8 @@ class Replayer {
     // These two spoil the bits of all later steps too.
     if (!config.train.reproducible) {
       replayed.why_no_comparison = "the run is not reproducible (train.reproducible)";
-    } else if (config.parallel.tensor != tensor_degree_) {
-      replayed.why_no_comparison = fmt::format(
-          "the run had parallel.tensor {}, which changes the bits, and this replay has {}",
-          tensor_degree_, config.parallel.tensor);
+    } else if (!other_degree_.empty()) {
+      replayed.why_no_comparison = other_degree_;
     }
     if (!replayed.why_no_comparison.empty()) return;
     if (!recorded.empty() && recorded != replayed.gradient_hash && !replayed.first_difference) {
@@ -297,8 +309,8 @@ class Replayer {
   RunIdentity identity_;
   std::vector<Rollback> rollbacks_;  // with --before-rollback, up to that one
   RowRanges left_out_;
-  int64_t latest_start_ = 0;   // later checkpoints are too late, or of other rows
-  int64_t tensor_degree_ = 1;  // the run's
+  int64_t latest_start_ = 0;  // later checkpoints are too late, or of other rows
+  std::string other_degree_;
   RunStart start_;
   std::unique_ptr<ReplaySegment> now_;
   std::string position_;

@@ -19,7 +19,7 @@ std::unique_ptr<Fp8Context> make_fp8_context(const TrainOptions& train, int64_t 
   context->all_gather = [tensor, &device](const Tensor& rows) { tensor.all_gather(device, rows); };
   // Whole copies would undo stage 3's sharding, and a single micro-batch has no use for them.
   context->keeps_weights =
-      zero_stage < 3 && train.global_batch > train.micro_batch * mesh.data_size();
+      zero_stage < 3 && train.global_batch > train.micro_batch * mesh.batch_ranks();
   return context;
 }
 

@@ -94,8 +94,9 @@ class LayoutJudge {
       return fmt::format("parallel.expert is {}, but the model has no experts", options.expert);
     }
     const int64_t data = data_ranks(options);
-    for (const auto& [key, size] :
-         {std::pair{"shard_group", shard_ranks(options)}, {"expert", options.expert}}) {
+    for (const auto& [key, size] : {std::pair{"shard_group", shard_ranks(options)},
+                                    {"expert", options.expert},
+                                    {"context", options.context}}) {
       if (data % size == 0) continue;
       return fmt::format("parallel.{} is {}, which does not divide the {} data-parallel {}", key,
                          size, data, data == 1 ? "rank" : "ranks");
@@ -116,7 +117,9 @@ class LayoutJudge {
         // Of two that are as near, the one that interleaves less or splits less comes first.
         const double distance =
             apart(tensor, wanted.tensor) + apart(pipeline, wanted.pipeline) +
-            (apart(other.interleave, wanted.interleave) + apart(other.expert, wanted.expert)) / 2;
+            (apart(other.interleave, wanted.interleave) + apart(other.expert, wanted.expert) +
+             apart(other.context, wanted.context)) /
+                2;
         if (distance >= least - 1e-9 || fault(other)) continue;
         least = distance;
         best = other;
@@ -159,6 +162,7 @@ class LayoutJudge {
     if (options.shard_group > 0) options.shard_group = nearest_divisor(options.shard_group, ranks_);
     options.expert =
         nearest_divisor(options.expert, std::max<int64_t>(config_.model.shape.num_experts, 1));
+    options.context = nearest_divisor(options.context, ranks_);
     if (config_.train.reproducible) {
       options.gradient_compression = Compression::none;
       if (shard_ranks(options) < data_ranks(options)) options.shard_group = kShardOverAll;
@@ -181,6 +185,7 @@ std::string flags_from(const ParallelOptions& wanted, const ParallelOptions& oth
   if (other.pipeline != wanted.pipeline) set("pipeline", other.pipeline);
   if (other.interleave != wanted.interleave) set("interleave", other.interleave);
   if (other.expert != wanted.expert) set("expert", other.expert);
+  if (other.context != wanted.context) set("context", other.context);
   if (other.shard_group != wanted.shard_group) {
     set("shard_group", other.shard_group > 0 ? std::to_string(other.shard_group) : "all");
   }
@@ -204,6 +209,7 @@ MeshLayout lay_out(const Config& config, std::vector<int> nodes) {
           .replica = narrow<int>(judge.data_ranks(options) / shard),
           .pipeline = narrow<int>(options.pipeline),
           .expert = narrow<int>(options.expert),
+          .context = narrow<int>(options.context),
           .nodes = std::move(nodes)};
 }
 
@@ -220,6 +226,7 @@ std::string describe(const MeshLayout& layout) {
     text += fmt::format(" ({} replicas, each sharded over {})", layout.replica, layout.shard);
   }
   if (layout.expert > 1) text += fmt::format(", experts over {}", layout.expert);
+  if (layout.context > 1) text += fmt::format(", context over {}", layout.context);
   return text;
 }
 

@@ -3,10 +3,13 @@
 #include <algorithm>
 #include <set>
 #include <tuple>
+#include <utility>
 
+#include "autograd/ring_attention.h"
 #include "core/integers.h"
 #include "model/layers/model.h"
 #include "train/objectives/teacher.h"
+#include "train/setup/context_split.h"
 #include "train/setup/fp8_setup.h"
 
 namespace lockstep {
@@ -34,6 +37,23 @@ void add_blocks(const ModelOptions& options, TensorPart part, int64_t longest, P
   }
 }
 
+// Striped documents meet keys and values that lie apart from the queries, through a window that
+// depends on the ring's step.
+void add_ring(int64_t ranks, StepShapes& shapes) {
+  for (Attention one : std::exchange(shapes.attention, {})) {
+    const int64_t longest = one.documents.longest;
+    const int64_t window = one.window;
+    one.documents.longest = std::min(longest, shapes.tokens);
+    shapes.attention.push_back(one);
+    one.documents.longest = ceil_div(longest, ranks);
+    one.k.stride = one.v.stride = one.k.cols + one.v.cols;
+    for (const int64_t distance : {int64_t{0}, ring_steps(window, ranks) - 1}) {
+      one.window = striped_window(window, distance, ranks);
+      shapes.attention.push_back(one);
+    }
+  }
+}
+
 }  // namespace
 
 StepShapes step_shapes(const Config& config, TensorPart part, DType precision) {
@@ -42,7 +62,8 @@ StepShapes step_shapes(const Config& config, TensorPart part, DType precision) {
   const bool trained = !config.model.lora;
   StepShapes shapes{
       .dtype = precision,
-      .tokens = round_up(rows * config.data.seq_len, token_multiple(config.train, part.size)),
+      .tokens = round_up(context_room(rows * config.data.seq_len, config.parallel.context),
+                         token_multiple(config.train, part.size)),
       .head = {.inputs = model.hidden_size,
                .outputs = ceil_div(model.vocab_size, part.size),
                .trained = trained}};
@@ -52,6 +73,7 @@ StepShapes step_shapes(const Config& config, TensorPart part, DType precision) {
     add_blocks({.shape = teacher_shape(config)}, part, config.data.seq_len,
                {.backward = false, .trained = false, .fp8 = config.train.fp8}, shapes);
   }
+  if (config.parallel.context > 1) add_ring(config.parallel.context, shapes);
   return shapes;
 }
 

@@ -22,11 +22,12 @@ enum BinRow : uint8_t { kAuxLossBins, kZLossBins, kFirstEntropyBins };
 // One micro-batch's passes through the routers of this rank.
 class RouterBalance::Hook final : public RouterHook {
  public:
-  Hook(RouterBalance& balance, const MicroBatch& rows, bool only_counts)
+  Hook(RouterBalance& balance, const MicroBatch& rows, bool only_counts, const ContextPart* part)
       : balance_(balance), backend_(balance.backend_), only_counts_(only_counts) {
     if (only_counts || balance.aux_coef_ == 0) return;
     if (balance.scope_ == AuxLossScope::row) {
-      upload_row_offsets(rows.places);
+      part != nullptr ? find_own_runs(rows.places, part->rows().places)
+                      : upload_row_offsets(rows.places);
     } else {
       probability_sums_ =
           backend_.activations().empty(DType::fp32, balance.loads_.rows, balance.experts_);
@@ -49,11 +50,11 @@ class RouterBalance::Hook final : public RouterHook {
   void route_backward(int64_t layer, const Routing& routing, RoutingGradients gradients) override {
     Tensor dprobabilities;
     if (balance_.aux_coef_ > 0) {
-      BalanceLoss loss = row_offsets_ ? over_rows(routing) : over_step(router_of(layer));
+      BalanceLoss loss = by_row() ? over_rows(routing) : over_step(router_of(layer));
       dprobabilities = by_token(loss.experts.rows, balance_.experts_);
       loss.gradient_scale = static_cast<float>(balance_.aux_coef_ * balance_.term_scale_);
       loss.dprobabilities = dprobabilities;
-      backend_.kernels().balance_loss(loss);
+      balance_loss(loss);
     }
     gradients.dprobabilities = dprobabilities;
     gradients.dz_loss = static_cast<float>(balance_.z_coef_ * balance_.term_scale_);
@@ -69,6 +70,13 @@ class RouterBalance::Hook final : public RouterHook {
   }
 
  private:
+  struct TokenRun {
+    int64_t first = 0;
+    int64_t count = 0;
+  };
+
+  bool by_row() const { return row_offsets_ || !own_runs_.empty(); }
+
   int64_t router_of(int64_t layer) const {
     const std::vector<RouterSite>& routers = balance_.routers_;
     return std::ranges::lower_bound(routers, layer, {}, &RouterSite::layer) - routers.begin();
@@ -98,6 +106,50 @@ class RouterBalance::Hook final : public RouterHook {
     backend_.device().copy(pinned.flat_range(0, count), row_offsets_, Stream::compute);
   }
 
+  void find_own_runs(const std::vector<int32_t>& all_places, const std::vector<int32_t>& places) {
+    const auto row_of = [&](int32_t place) {
+      return place / balance_.seq_len_ - all_places.front() / balance_.seq_len_;
+    };
+    own_runs_.resize(row_of(all_places.back()) + 1);
+    for (int64_t token = 0; token < std::ssize(places); ++token) {
+      std::vector<TokenRun>& runs = own_runs_.at(row_of(places[token]));
+      if (runs.empty() || runs.back().first + runs.back().count != token) runs.push_back({token});
+      ++runs.back().count;
+    }
+  }
+
+  // Context ranks that share rows first tell each other their loads in each.
+  void balance_loss(const BalanceLoss& loss) const {
+    Kernels& kernels = backend_.kernels();
+    if (own_runs_.empty()) return kernels.balance_loss(loss);
+    Communicator& peers = balance_.model_.state().mesh().along(Axis::context);
+    Allocator& memory = backend_.activations();
+    Device& device = backend_.device();
+    device.zero(loss.losses ? loss.losses : loss.dprobabilities, Stream::compute);
+    const Tensor offsets = memory.empty(DType::int32, 1, balance_.experts_ + 1);
+    const Tensor slots =
+        memory.empty(DType::int32, balance_.model_.token_capacity(), balance_.top_k_);
+    const auto of = [](TokenRun run, const View& view) {
+      return view ? view.row_range(run.first, run.count) : view;
+    };
+    for (const std::vector<TokenRun>& runs : own_runs_) {
+      const Tensor loads = memory.zeros(DType::int64, peers.size(), balance_.experts_);
+      for (const TokenRun run : runs) {
+        kernels.sort_by_expert(
+            {of(run, loss.experts), offsets, of(run, slots), loads.row_range(peers.rank(), 1)});
+      }
+      peers.all_gather(loads, device.record(Stream::compute))->finish();
+      for (const TokenRun run : runs) {
+        kernels.balance_loss({.probabilities = of(run, loss.probabilities),
+                              .experts = of(run, loss.experts),
+                              .counts = loads,
+                              .gradient_scale = loss.gradient_scale,
+                              .losses = of(run, loss.losses),
+                              .dprobabilities = of(run, loss.dprobabilities)});
+      }
+    }
+  }
+
   BalanceLoss over_rows(const Routing& routing) const {
     return {.experts = routing.experts, .sequences = row_offsets_};
   }
@@ -120,7 +172,7 @@ class RouterBalance::Hook final : public RouterHook {
     kernels.route(routing, {probabilities, z_losses, entropies});
     kernels.exact_sum(z_losses, balance_.bins_.row_range(kZLossBins, 1));
     kernels.exact_sum(entropies, balance_.bins_.row_range(kFirstEntropyBins + router, 1));
-    if (row_offsets_) add_aux_loss(over_rows(routing), probabilities);
+    if (by_row()) add_aux_loss(over_rows(routing), probabilities);
     if (probability_sums_) {
       kernels.bias_gradient(probabilities, probability_sums_.row_range(router, 1),
                             Write::overwrite);
@@ -131,7 +183,7 @@ class RouterBalance::Hook final : public RouterHook {
     const Tensor losses = by_token(probabilities.rows, 1);
     loss.probabilities = probabilities;
     loss.losses = losses;
-    backend_.kernels().balance_loss(loss);
+    balance_loss(loss);
     backend_.kernels().exact_sum(losses, balance_.bins_.row_range(kAuxLossBins, 1));
   }
 
@@ -140,6 +192,7 @@ class RouterBalance::Hook final : public RouterHook {
   bool only_counts_;
   std::set<int64_t> routed_;  // recompute routes a layer again
   Tensor row_offsets_;
+  std::vector<std::vector<TokenRun>> own_runs_;  // in its place, by row: a context rank's tokens
   Tensor probability_sums_;  // fp32 [routers, experts], over the micro-batch's tokens
   Tensor any_choice_;        // of which the kernel reads only the size
 };
@@ -185,14 +238,15 @@ void RouterBalance::begin_step(const StepBatch& batch, double loss_scale) {
 
 bool RouterBalance::needs_counting_pass(const StepBatch& batch) const {
   const MeshLayout& layout = model_.state().mesh().layout();
-  return needs_step_loads() && (layout.pipeline > 1 || batch.total_micro_batches > layout.data());
+  return needs_step_loads() &&
+         (layout.pipeline > 1 || batch.total_micro_batches > layout.batch_ranks());
 }
 
 RouterHook* RouterBalance::begin_micro_batch(int64_t micro_step, const MicroBatch& rows,
-                                             bool only_counts) {
+                                             bool only_counts, const ContextPart* part) {
   // Every rank of a tensor group routes the same tokens, and their gradients are summed.
   if (model_.state().mesh().tensor().rank() != 0) return nullptr;
-  return (hooks_[micro_step] = std::make_unique<Hook>(*this, rows, only_counts)).get();
+  return (hooks_[micro_step] = std::make_unique<Hook>(*this, rows, only_counts, part)).get();
 }
 
 void RouterBalance::end_micro_batch(int64_t micro_step) {

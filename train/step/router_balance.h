@@ -11,6 +11,7 @@
 #include "config/train_options.h"
 #include "data/rows.h"
 #include "monitor/expert_load.h"
+#include "train/step/context_part.h"
 #include "train/step/sharded_model.h"
 
 namespace lockstep {
@@ -39,7 +40,8 @@ class RouterBalance {
   // before the first backward pass, a forward pass that only counts must then go first.
   bool needs_counting_pass(const StepBatch& batch) const;
   // For one micro-batch's DecoderInputs, until end_micro_batch(). Null on ranks that need none.
-  RouterHook* begin_micro_batch(int64_t micro_step, const MicroBatch& rows, bool only_counts);
+  RouterHook* begin_micro_batch(int64_t micro_step, const MicroBatch& rows, bool only_counts,
+                                const ContextPart* part = nullptr);
   void end_micro_batch(int64_t micro_step);
   // Collective, once all tokens are counted and before any backward pass. It may be repeated.
   void before_backward();

@@ -26,8 +26,10 @@ ShardedModel::ShardedModel(const ModelOptions& model, const TrainOptions& train,
       mesh_(*placement.mesh),
       backend_(*placement.backend),
       width_(model.shape.hidden_size),
-      capacity_(round_up(std::min(train.micro_batch, train.global_batch) * seq_len,
+      capacity_(round_up(context_room(std::min(train.micro_batch, train.global_batch) * seq_len,
+                                      mesh_.layout().context),
                          token_multiple(train, mesh_.tensor().size()))),
+      attention_work_(attention_work_of(model.shape)),
       decoder_(model, TensorGroup(mesh_.tensor()), mesh_.expert_part(),
                make_expert_group(mesh_.along(Axis::expert), train.reproducible)),
       chunks_(chunks_of_rank(model, train, parallel, seq_len, mesh_.pipeline().rank())),
@@ -67,8 +69,8 @@ void ShardedModel::run(const MicroBatchIterator& batches, bool with_backward,
     if (batches.end) step.end = std::bind_front(batches.end, micro_step);
     return step;
   };
-  run_pipeline_schedule(units_, pipeline_shape(state_.options()), batches.micro_batches,
-                        with_backward, begin);
+  run_pipeline_schedule(units_, pipeline_shape(state_.options()),
+                        batches.micro_batches * mesh_.layout().context, with_backward, begin);
 }
 
 Function ShardedModel::unit_function(size_t unit, const DecoderInputs* inputs,
@@ -101,11 +103,13 @@ void ShardedModel::fill_frozen(WeightSource& source) {
 
 int64_t ShardedModel::padded_tokens(int64_t real) const {
   const int64_t multiple = token_multiple(train_, mesh_.tensor().size());
-  return std::min(round_up(round_up(real, kPaddedTokenMultiple), multiple), capacity_);
+  return std::min(round_up(round_up(std::max<int64_t>(real, 1), kPaddedTokenMultiple), multiple),
+                  capacity_);
 }
 
 void ShardedModel::forward_backward(const MicroBatchIterator& batches) {
-  units_.begin_gradient(batches.micro_batches);
+  // To ZeRO and the experts, each context rank's part is a micro-batch of its own.
+  units_.begin_gradient(batches.micro_batches * mesh_.layout().context);
   run(batches, true);
   const ProfileRange range(backend_.device(), "gradient sums", Phase::backward);
   units_.end_gradient();

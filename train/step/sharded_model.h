@@ -10,12 +10,13 @@
 #include "model/decoder.h"
 #include "model/weight_source.h"
 #include "parallel/pipeline/executor.h"
+#include "train/setup/context_split.h"
 #include "train/setup/placement.h"
 
 namespace lockstep {
 
 // A step's micro-batches, as a model takes them. This rank runs one in each micro-step, as do all
-// ranks with its data rank. Under a pipeline several micro-steps are in flight at once.
+// ranks with its batch rank. Under a pipeline several micro-steps are in flight at once.
 struct MicroBatchIterator {
   int64_t micro_batches = 0;  // of the whole step, on all ranks
   // Called once for each micro-step, in order, before its first op. The inputs must stay where they
@@ -45,14 +46,19 @@ class ShardedModel {
   std::vector<RouterSite> routers() const { return decoder_.routers(); }
   void fill_frozen(WeightSource& source);
 
-  // The most tokens in a micro-batch, and how many one of `real` tokens is filled up to.
+  const AttentionWork& attention_work() const { return attention_work_; }
+
+  // The most tokens that this rank has of a micro-batch, and how many one of `real` tokens is
+  // filled up to.
   int64_t token_capacity() const { return capacity_; }
   int64_t padded_tokens(int64_t real) const;
 
   // Whether this rank runs the head, as does every rank of its tensor group.
   bool holds_head() const { return chunks_.back().end == units().size(); }
   // True on one of those: the one whose losses count in sums over ranks.
-  bool reports_losses() const { return holds_head() && mesh_.tensor().rank() == 0; }
+  bool reports_losses() const {
+    return holds_head() && mesh_.tensor().rank() == 0 && mesh_.along(Axis::context).rank() == 0;
+  }
 
   // These two only give the device work; the host does not wait.
   // Gradient accumulation and reduction: leaves the sum over all ranks' micro-batches in the state.
@@ -86,6 +92,7 @@ class ShardedModel {
   Backend& backend_;
   int64_t width_;
   int64_t capacity_;
+  AttentionWork attention_work_;
   Decoder decoder_;
   std::vector<UnitRange> chunks_;
   ShardedState state_;

@@ -18,8 +18,8 @@ enum Row : uint8_t { kIds, kTargets, kPlaces, kPositions, kOrder, kOffsets, kRow
 StagedBatch stage_batch(const MicroBatch& batch, int64_t tokens, int64_t capacity,
                         Backend& backend) {
   const int64_t real = std::ssize(batch.input_ids);
-  require(real > 0 && real <= capacity, "a micro-batch of {} tokens, with room for {}", real,
-          capacity);
+  require(real <= tokens && tokens <= capacity, "a micro-batch of {} tokens, with room for {}",
+          real, capacity);
   const int64_t width = round_up(capacity + 1, kRowMultiple);
   StagedBatch staged{backend.allocator().empty(DType::int32, kRows, width, Place::host),
                      backend.activations().empty(DType::int32, kRows, width)};
@@ -29,7 +29,7 @@ StagedBatch stage_batch(const MicroBatch& batch, int64_t tokens, int64_t capacit
   };
 
   std::fill_n(host(kIds), kRows * width, 0);
-  std::fill_n(host(kIds), tokens, batch.input_ids.front());
+  std::fill_n(host(kIds), tokens, real > 0 ? batch.input_ids.front() : 0);
   std::fill_n(host(kTargets), tokens, kNoTarget);
   std::ranges::copy(batch.input_ids, host(kIds));
   std::ranges::copy(batch.targets, host(kTargets));
@@ -38,7 +38,7 @@ StagedBatch stage_batch(const MicroBatch& batch, int64_t tokens, int64_t capacit
   // The filler repeats a real token in documents with no targets, so it changes nothing. None is
   // longer than a real one, or its positions could pass the end of the RoPE table.
   std::vector<int32_t> lengths = batch.document_lengths;
-  const int32_t longest = std::ranges::max(lengths);
+  const int32_t longest = real > 0 ? std::ranges::max(lengths) : 1;
   for (auto left = narrow<int32_t>(tokens - real); left > 0; left -= longest) {
     lengths.push_back(std::min(left, longest));
   }

@@ -16,7 +16,8 @@ struct StagedBatch {
   DecoderInputs inputs;  // with no dropout and no head
 };
 
-// Filled up to `tokens`, in memory that has room for `capacity`.
+// Filled up to `tokens`, in memory that has room for `capacity`. A context rank's part may be
+// empty.
 StagedBatch stage_batch(const MicroBatch& batch, int64_t tokens, int64_t capacity,
                         Backend& backend);
 

@@ -1,10 +1,12 @@
 #include "train/step/step_runner.h"
 
 #include <map>
+#include <memory>
 #include <numeric>
 #include <utility>
 
 #include "core/exact_sum.h"
+#include "train/step/context_part.h"
 #include "train/step/staged_batch.h"
 
 namespace lockstep {
@@ -32,26 +34,42 @@ class StepRunner::MicroBatchCache {
       const MicroBatch& rows = batch_.micro_batches[micro_step];
       Backend& backend = model_.state().backend();
       const int64_t capacity = model_.token_capacity();
+      if (model_.state().mesh().layout().context > 1) {
+        parts_[micro_step] = std::make_unique<ContextPart>(rows, model_);
+      }
+      ContextPart* const part = part_of(micro_step);
+      const MicroBatch& own = part != nullptr ? part->rows() : rows;
       StagedBatch& staged = staged_[micro_step] =
-          stage_batch(rows, model_.padded_tokens(std::ssize(rows.input_ids)), capacity, backend);
+          stage_batch(own, model_.padded_tokens(std::ssize(own.input_ids)), capacity, backend);
       pinned_.push_back(staged.pinned);
-      prepare(micro_step,
-              {backend, capacity, staged.targets, staged.inputs.documents.offsets,
-               std::ssize(rows.document_lengths)},
-              staged.inputs);
+      HeadInputs head{backend, capacity, staged.targets, staged.inputs.documents.offsets,
+                      std::ssize(rows.document_lengths)};
+      if (part != nullptr) {
+        pinned_.push_back(part->stage(staged.inputs));
+        head.offsets = part->offsets();
+        head.compare_pairs = std::bind_front(&ContextPart::compare_pairs, part);
+      }
+      prepare(micro_step, head, staged.inputs);
       return staged.inputs;
     };
     return {batch_.total_micro_batches, begin,
             [this, conclude = std::move(conclude)](int64_t micro_step) {
               if (conclude) conclude(micro_step);
               staged_.erase(micro_step);
+              parts_.erase(micro_step);
             }};
+  }
+
+  // While the micro-step is in flight. Null without context parallelism.
+  ContextPart* part_of(int64_t micro_step) const {
+    return parts_.contains(micro_step) ? parts_.at(micro_step).get() : nullptr;
   }
 
  private:
   const StepBatch& batch_;
   ShardedModel& model_;
   std::map<int64_t, StagedBatch> staged_;
+  std::map<int64_t, std::unique_ptr<ContextPart>> parts_;
   std::vector<Tensor> pinned_;
 };
 
@@ -78,8 +96,8 @@ BatchSums StepRunner::run(const StepBatch& batch, const std::optional<Training>&
           make_dropout(training->dropout, training->dropout_key, inputs.dropout.tokens);
     }
     if (balance != nullptr) {
-      inputs.router_hook =
-          balance->begin_micro_batch(micro_step, batch.micro_batches[micro_step], false);
+      inputs.router_hook = balance->begin_micro_batch(micro_step, batch.micro_batches[micro_step],
+                                                      false, cache.part_of(micro_step));
     }
     if (!model_.holds_head()) return;
     scorings[micro_step] =
@@ -87,6 +105,15 @@ BatchSums StepRunner::run(const StepBatch& batch, const std::optional<Training>&
     inputs.head = std::move(scorings[micro_step].head);
   };
   const auto conclude = [&](int64_t micro_step) {
+    const Mesh& mesh = model_.state().mesh();
+    const ContextPart* part = cache.part_of(micro_step);
+    // Every context rank knows a pair's results, but only its own tokens'.
+    if (part != nullptr && !objective_.scores_pairs() && model_.holds_head() &&
+        mesh.tensor().rank() == 0) {
+      Scoring& scoring = scorings.at(micro_step);
+      scoring.losses = part->gathered(scoring.losses);
+      for (Tensor& terms : scoring.metrics) terms = part->gathered(terms);
+    }
     if (model_.reports_losses()) {
       const Scoring& scoring = scorings.at(micro_step);
       int64_t row = 0;
@@ -94,9 +121,10 @@ BatchSums StepRunner::run(const StepBatch& batch, const std::optional<Training>&
       for (const Tensor& terms : scoring.metrics) {
         backend.kernels().exact_sum(terms, bins.row_range(row++, 1));
       }
-      losses_on_host[micro_step] = backend.allocator()
-                                       .empty(DType::fp32, model_.token_capacity(), 1, Place::host)
-                                       .row_range(0, scoring.losses.rows);
+      losses_on_host[micro_step] =
+          backend.allocator()
+              .empty(DType::fp32, model_.token_capacity() * mesh.layout().context, 1, Place::host)
+              .row_range(0, scoring.losses.rows);
       backend.device().copy(scoring.losses, losses_on_host[micro_step], Stream::compute);
     }
     if (balance != nullptr) balance->end_micro_batch(micro_step);

@@ -225,6 +225,20 @@ TEST_F(EmulatedRun, ExpertParallelismMatchesOneCpuRankInEitherStreamOrder) {
                  plain);
 }
 
+// Three ranks pass keys on, and return one step's gradients during the next.
+TEST_F(EmulatedRun, ContextParallelismMatchesOneCpuRankWithEitherAttention) {
+  const Settings model = with(half_precision("bf16"), {{"train.steps", "2"}});
+  const RunRecord plain = train(model);
+  const Settings split = with(on_gpu(model), {{"parallel.context", "3"}});
+  const RunRecord own = train(split, emulated(3, {{"STREAMS", kStreamOrders[0]}}));
+  expect_close(own, plain, "bf16");
+  expect_same_bits(train(split, emulated(3, {{"STREAMS", kStreamOrders[1]}})), own);
+  const JobResult cudnn = project_.try_train("cudnn", split, emulated(3, {{"CUDNN", ""}}));
+  EXPECT_THAT(cudnn.out + cudnn.err, HasSubstr("attention: cuDNN"));
+  EXPECT_THAT(cudnn.out + cudnn.err, Not(HasSubstr("instead of cuDNN")));
+  expect_close(project_.record("cudnn"), plain, "bf16");
+}
+
 // The stand-in for NCCL ends the job if nothing orders the calls of two communicators.
 TEST_F(EmulatedRun, StreamsTakeTurnsWhereNcclKeepsNoLaunchOrder) {
   const Settings settings =
