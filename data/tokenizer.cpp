@@ -134,6 +134,11 @@ std::optional<int32_t> Tokenizer::id_of(std::string_view token) const {
   return ids.front();
 }
 
+int64_t Tokenizer::text_tokens() const {
+  const auto last = static_cast<int32_t>(vocabulary_.size - 1);
+  return spelling(last) == "<image_soft_token>" ? last : vocabulary_.size;
+}
+
 bool Tokenizer::is_special(int32_t id) const { return pipeline_->is_special(id); }
 
 bool Tokenizer::is_added(int32_t id) const { return pipeline_->is_added(id); }

@@ -41,6 +41,9 @@ class Tokenizer {
                      int64_t defaults_version = kDefaultsVersion);
 
   Vocabulary vocabulary() const { return vocabulary_; }
+  // The rows that a text model needs. Gemma 3's last token only marks an image's place, and its
+  // text models were published without a row for it.
+  int64_t text_tokens() const;
   // Refuses if the EOS is unknown.
   int32_t eos_id() const;
   // The tokens that end generated text: the EOS, and those of the generation config.

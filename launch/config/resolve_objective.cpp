@@ -41,8 +41,8 @@ void refuse_idle_keys(const Config& config, const UserSettings& settings) {
 std::optional<int64_t> count_tokens(const Config& config) {
   std::optional<int64_t> count;
   const auto take = [&](const DataOptions& data) {
-    if (const auto known = tokenizer_vocabulary(data))
-      count = std::max(count.value_or(0), known->size);
+    if (const auto known = readable_tokenizer(data))
+      count = std::max(count.value_or(0), known->text_tokens());
   };
   if (config.data.tokenizer != "bytes") take(config.data);
   if (const auto origin = stored_model_origin(*config.distill.teacher)) {

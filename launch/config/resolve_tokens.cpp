@@ -162,7 +162,7 @@ void grow_vocabulary(Config& config, int64_t stored_rows, const UserSettings& se
   int64_t& rows = config.model.shape.vocab_size;
   if (settings.given("model.vocab_size") == nullptr && config.run.defaults_version > 1) {
     const std::optional<Tokenizer> tokenizer = named_tokenizer(config.data);
-    const int64_t tokens = tokenizer ? tokenizer->vocabulary().size : 0;
+    const int64_t tokens = tokenizer ? tokenizer->text_tokens() : 0;
     // Ordinary tokens past the end belong to another model's tokenizer.
     bool all_added = true;
     for (auto id = static_cast<int32_t>(rows); id < tokens && all_added; ++id) {

@@ -47,6 +47,19 @@ TEST_F(RowsAndTokens, LoraTrainsNewRowsAndItsAdapterBringsThem) {
   EXPECT_NEAR(evaluate("run", "tide.jsonl")["loss"], run.metric("valid_loss").back(), 1e-5);
 }
 
+// As in gemma-3-1b, whose adapters would otherwise not fit it, and whose larger kin have spare
+// rows.
+TEST_F(RowsAndTokens, AnImagePlaceholderNeedsNoRow) {
+  const std::string placeholder = R"(, {"content": "<image_soft_token>", "special": true})";
+  write_base({.more_tokens = placeholder});
+  write_base({.vocab_size = 272, .more_tokens = placeholder}, "teacher");
+  const RunRecord run = project_.train("run", {{"lora.rank", "2"}});
+  EXPECT_EQ(read_model_shape(path("run/model")).vocab_size, kChatTokens);
+  EXPECT_FALSE(run.json("adapter/adapter_config.json").contains("trainable_token_indices"));
+  project_.train("student", taught_by("teacher"));
+  EXPECT_EQ(read_model_shape(path("student/model")).vocab_size, kChatTokens);
+}
+
 // The three have the same weights, but for their spare rows.
 TEST_F(RowsAndTokens, ATeacherMayDifferInSpareRows) {
   write_base({.vocab_size = 264});
