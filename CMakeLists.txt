@@ -11,6 +11,7 @@ include(cmake/targets.cmake)
 include(cmake/cuda.cmake)
 
 find_package(fmt REQUIRED)
+find_package(MPI REQUIRED COMPONENTS C)
 find_package(nlohmann_json REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_package(PkgConfig REQUIRED)
@@ -18,8 +19,8 @@ find_package(Threads REQUIRED)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 
 # Each folder may use only those before it.
-foreach(folder core hub kernels autograd parallel optim model data monitor config checkpoint
-               train inference plan selfcheck launch api)
+foreach(folder core hub job kernels autograd parallel optim model model_io data monitor config
+               checkpoint train inference plan selfcheck launch api)
   add_subdirectory(${folder})
 endforeach()
 

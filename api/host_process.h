@@ -4,7 +4,7 @@
 #include <csignal>
 #include <memory>
 
-#include "parallel/comm/world.h"
+#include "job/world.h"
 
 // What a library must mind, and the program need not: the process is someone else's.
 namespace lockstep {

@@ -12,10 +12,10 @@
 #include "core/error.h"
 #include "core/file.h"
 #include "core/output.h"
+#include "job/agreement.h"
+#include "job/slurm.h"
 #include "launch/command.h"
 #include "launch/versions/versions.h"
-#include "parallel/comm/agreement.h"
-#include "parallel/comm/slurm.h"
 #include "plan/launch_planner.h"
 #include "train/loop/train.h"
 

@@ -10,9 +10,9 @@
 #include "checkpoint/save_interval.h"
 #include "checkpoint/start_report.h"
 #include "checkpoint/stored_command.h"
-#include "model/hub/model_writer.h"
+#include "job/agreement.h"
 #include "model/quantization.h"
-#include "parallel/comm/agreement.h"
+#include "model_io/model_writer.h"
 
 namespace lockstep {
 

@@ -6,11 +6,11 @@
 
 #include "checkpoint/stored_model.h"
 #include "hub/models.h"
-#include "model/hub/adapter_folder.h"
-#include "model/hub/adapter_writer.h"
-#include "model/hub/model_config.h"
-#include "model/hub/model_folder.h"
 #include "model/token_tables.h"
+#include "model_io/adapter_folder.h"
+#include "model_io/adapter_writer.h"
+#include "model_io/model_config.h"
+#include "model_io/model_folder.h"
 #include "monitor/logs/run_files.h"
 
 namespace lockstep {

@@ -7,9 +7,9 @@
 #include "checkpoint/manifest.h"
 #include "core/error.h"
 #include "core/file.h"
-#include "model/hub/adapter_folder.h"
-#include "model/hub/model_folder.h"
-#include "model/hub/safetensors.h"
+#include "model_io/adapter_folder.h"
+#include "model_io/model_folder.h"
+#include "model_io/safetensors.h"
 #include "monitor/logs/run_files.h"
 
 namespace lockstep {

@@ -9,11 +9,11 @@
 #include "core/half.h"
 #include "core/integers.h"
 #include "data/tokenizer/read_tokenizer.h"
-#include "model/hub/model_writer.h"
-#include "model/hub/staged_folder.h"
+#include "job/agreement.h"
 #include "model/parameters.h"
 #include "model/quantized_weights.h"
-#include "parallel/comm/agreement.h"
+#include "model_io/model_writer.h"
+#include "model_io/staged_folder.h"
 
 namespace lockstep {
 namespace {

@@ -6,8 +6,8 @@
 #include <string>
 
 #include "checkpoint/checkpoint_reader.h"
-#include "model/hub/config_json.h"
-#include "parallel/comm/world.h"
+#include "job/world.h"
+#include "model_io/config_json.h"
 
 // What a run copies into kept/, so that it outlives the files that it began with.
 namespace lockstep {

@@ -4,7 +4,7 @@
 
 #include "checkpoint/checksum.h"
 #include "core/file.h"
-#include "model/hub/shape_fields.h"
+#include "model/config/shape_fields.h"
 
 namespace lockstep {
 

@@ -4,8 +4,8 @@
 
 #include "checkpoint/catalog.h"
 #include "checkpoint/checksum.h"
-#include "parallel/comm/agreement.h"
-#include "parallel/comm/same_hash.h"
+#include "job/agreement.h"
+#include "job/same_hash.h"
 
 namespace lockstep {
 namespace {

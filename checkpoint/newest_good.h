@@ -10,7 +10,7 @@
 
 #include "checkpoint/checkpoint_reader.h"
 #include "core/text.h"
-#include "parallel/comm/world.h"
+#include "job/world.h"
 
 namespace lockstep {
 

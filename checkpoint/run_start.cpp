@@ -8,9 +8,9 @@
 #include "checkpoint/same_input.h"
 #include "checkpoint/stored_model.h"
 #include "core/file.h"
+#include "job/agreement.h"
 #include "model/lora_start.h"
 #include "model/token_tables.h"
-#include "parallel/comm/agreement.h"
 
 namespace lockstep {
 namespace {

@@ -8,7 +8,7 @@
 
 #include "checkpoint/training_state.h"
 #include "core/dtype.h"
-#include "model/hub/config_json.h"
+#include "model_io/config_json.h"
 
 namespace lockstep {
 

@@ -15,7 +15,7 @@
 #include "core/text.h"
 #include "data/tokenizer/read_tokenizer.h"
 #include "hub/models.h"
-#include "model/hub/model_folder.h"
+#include "model_io/model_folder.h"
 
 namespace lockstep {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "core/error.h"
 #include "core/file.h"
-#include "parallel/comm/agreement.h"
+#include "job/agreement.h"
 
 namespace lockstep {
 namespace {

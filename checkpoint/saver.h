@@ -9,8 +9,8 @@
 #include "checkpoint/shard_file.h"
 #include "core/clock.h"
 #include "core/device.h"
+#include "job/world.h"
 #include "monitor/logs/run_folder.h"
-#include "parallel/comm/world.h"
 
 namespace lockstep {
 

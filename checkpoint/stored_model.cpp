@@ -9,12 +9,12 @@
 #include "checkpoint/weights_hash.h"
 #include "core/file.h"
 #include "hub/models.h"
-#include "model/hub/adapter_config.h"
-#include "model/hub/adapter_folder.h"
-#include "model/hub/model_folder.h"
 #include "model/merged_weights.h"
 #include "model/quantized_weights.h"
 #include "model/token_tables.h"
+#include "model_io/adapter_config.h"
+#include "model_io/adapter_folder.h"
+#include "model_io/model_folder.h"
 #include "monitor/logs/run_files.h"
 
 namespace lockstep {

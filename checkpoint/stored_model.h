@@ -9,9 +9,9 @@
 
 #include "core/dtype.h"
 #include "core/text.h"
-#include "model/hub/config_json.h"
 #include "model/options.h"
 #include "model/weight_source.h"
+#include "model_io/config_json.h"
 
 namespace lockstep {
 

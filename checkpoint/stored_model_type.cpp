@@ -8,9 +8,9 @@
 #include "checkpoint/resume_policy.h"
 #include "core/error.h"
 #include "hub/models.h"
-#include "model/hub/adapter_folder.h"
-#include "model/hub/model_writer.h"
 #include "model/rounding.h"
+#include "model_io/adapter_folder.h"
+#include "model_io/model_writer.h"
 
 namespace lockstep {
 namespace {

@@ -7,9 +7,9 @@
 #include <utility>
 
 #include "checkpoint/checkpoint_reader.h"
-#include "model/hub/adapter_folder.h"
 #include "model/quantized_weights.h"
 #include "model/saved_modules.h"
+#include "model_io/adapter_folder.h"
 
 namespace lockstep {
 namespace {

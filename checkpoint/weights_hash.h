@@ -5,9 +5,9 @@
 #include <string>
 
 #include "core/device.h"
+#include "job/world.h"
 #include "model/options.h"
 #include "model/weight_source.h"
-#include "parallel/comm/world.h"
 #include "parallel/parameter.h"
 
 namespace lockstep {

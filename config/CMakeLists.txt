@@ -5,5 +5,5 @@ if(NOT TARGET yaml-cpp::yaml-cpp)
 endif()
 
 lockstep_library(config FOLDERS keys
-                 PUBLIC lockstep_model lockstep_monitor lockstep_optim
+                 PUBLIC lockstep_model_io lockstep_monitor lockstep_optim
                  PRIVATE nlohmann_json::nlohmann_json yaml-cpp::yaml-cpp)

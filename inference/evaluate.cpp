@@ -13,8 +13,8 @@
 #include "core/json.h"
 #include "data/validation_loader.h"
 #include "inference/inference_placement.h"
+#include "job/agreement.h"
 #include "model/lora_start.h"
-#include "parallel/comm/agreement.h"
 #include "train/setup/warnings.h"
 #include "train/step/step_runner.h"
 

@@ -7,8 +7,8 @@
 #include "config/config.h"
 #include "core/text.h"
 #include "inference/evaluate_pairs.h"
+#include "job/world.h"
 #include "model/weight_source.h"
-#include "parallel/comm/world.h"
 
 namespace lockstep {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "parallel/comm/gather.h"
+#include "job/gather.h"
 
 namespace lockstep {
 

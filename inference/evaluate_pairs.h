@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "data/rows.h"
-#include "parallel/comm/world.h"
+#include "job/world.h"
 
 namespace lockstep {
 

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "core/text.h"
-#include "parallel/comm/world.h"
+#include "job/world.h"
 
 namespace lockstep {
 

@@ -10,12 +10,12 @@
 
 #include "core/clock.h"
 #include "core/output.h"
+#include "job/launcher_link.h"
+#include "job/launcher_variables.h"
+#include "job/mpirun.h"
 #include "launch/command_line.h"
 #include "launch/program.h"
 #include "launch/ranks_flag.h"
-#include "parallel/comm/launcher_link.h"
-#include "parallel/comm/launcher_variables.h"
-#include "parallel/comm/mpirun.h"
 #include "train/loop/stop_request.h"
 
 namespace lockstep {

@@ -1,12 +1,12 @@
 #include <chrono>
 #include <exception>
 
+#include "job/launcher_link.h"
+#include "job/launcher_variables.h"
+#include "job/world.h"
 #include "launch/command.h"
 #include "launch/launcher.h"
 #include "launch/program.h"
-#include "parallel/comm/launcher_link.h"
-#include "parallel/comm/launcher_variables.h"
-#include "parallel/comm/world.h"
 #include "train/loop/stop_request.h"
 
 int main(int argc, char** argv) try {

@@ -13,10 +13,10 @@
 #include "checkpoint/same_input.h"
 #include "core/error.h"
 #include "core/output.h"
+#include "job/launcher_link.h"
 #include "launch/command.h"
 #include "launch/command_line.h"
 #include "launch/ranks_flag.h"
-#include "parallel/comm/launcher_link.h"
 
 namespace lockstep {
 namespace {

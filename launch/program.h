@@ -6,8 +6,8 @@
 #include <string_view>
 #include <vector>
 
+#include "job/world.h"
 #include "launch/command.h"
-#include "parallel/comm/world.h"
 
 namespace lockstep {
 

@@ -1,8 +1,8 @@
 #include "launch/command.h"
 
+#include "job/agreement.h"
+#include "job/slurm.h"
 #include "launch/config/load_config.h"
-#include "parallel/comm/agreement.h"
-#include "parallel/comm/slurm.h"
 #include "plan/launch_planner.h"
 #include "train/loop/train.h"
 

@@ -1,4 +1,4 @@
-lockstep_library(model FOLDERS layers families hub PUBLIC lockstep_parallel nlohmann_json::nlohmann_json)
+lockstep_library(model FOLDERS layers families config PUBLIC lockstep_parallel nlohmann_json::nlohmann_json)
 
 # A linker drops what nothing refers to, so family.cpp names every file of families/.
 file(GLOB families CONFIGURE_DEPENDS families/*.cpp)
@@ -6,6 +6,3 @@ list(TRANSFORM families REPLACE ".*/(.+)\\.cpp" "FAMILY(\\1)\n")
 list(JOIN families "" families)
 file(CONFIGURE OUTPUT generated/model/family_list.inc CONTENT "${families}")
 target_include_directories(lockstep_model PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
-
-pkg_check_modules(adapter_patterns REQUIRED IMPORTED_TARGET libpcre2-8)
-target_link_libraries(lockstep_model PRIVATE PkgConfig::adapter_patterns)

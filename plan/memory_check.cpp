@@ -4,8 +4,8 @@
 #include <string>
 
 #include "core/error.h"
+#include "job/agreement.h"
 #include "kernels/cuda/cuda_backend.h"
-#include "parallel/comm/agreement.h"
 #include "plan/dry_run.h"
 #include "train/setup/host_memory.h"
 #include "train/setup/warnings.h"

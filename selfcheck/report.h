@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "parallel/comm/world.h"
+#include "job/world.h"
 
 namespace lockstep {
 

@@ -4,8 +4,8 @@
 
 #include "config/keys/sections.h"
 #include "core/error.h"
-#include "model/hub/rope_json.h"
-#include "model/hub/shape_fields.h"
+#include "model/config/rope_json.h"
+#include "model/config/shape_fields.h"
 
 namespace lockstep {
 namespace {

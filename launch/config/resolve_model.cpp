@@ -11,8 +11,8 @@
 #include "launch/config/resolve_quantization.h"
 #include "launch/config/resolve_shape.h"
 #include "launch/config/resolve_tokens.h"
-#include "model/hub/model_config.h"
-#include "model/hub/model_folder.h"
+#include "model_io/model_config.h"
+#include "model_io/model_folder.h"
 
 namespace lockstep {
 namespace {

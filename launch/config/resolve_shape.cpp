@@ -5,9 +5,9 @@
 
 #include "core/error.h"
 #include "core/integers.h"
+#include "model/config/rope_json.h"
+#include "model/config/shape_fields.h"
 #include "model/family.h"
-#include "model/hub/rope_json.h"
-#include "model/hub/shape_fields.h"
 
 namespace lockstep {
 namespace {

@@ -1,6 +1,6 @@
 #include "core/error.h"
+#include "model/config/config_file.h"
 #include "model/family.h"
-#include "model/hub/config_file.h"
 #include "model/layers/transformer.h"
 
 namespace lockstep {

@@ -1,5 +1,5 @@
+#include "model/config/config_file.h"
 #include "model/family.h"
-#include "model/hub/config_file.h"
 #include "model/layers/transformer.h"
 
 namespace lockstep {

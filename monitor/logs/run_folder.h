@@ -11,10 +11,10 @@
 
 #include "core/file.h"
 #include "core/json.h"
+#include "job/world.h"
 #include "monitor/logs/run_files.h"
 #include "monitor/logs/run_folder_lock.h"
 #include "monitor/logs/tensorboard.h"
-#include "parallel/comm/world.h"
 
 namespace lockstep {
 

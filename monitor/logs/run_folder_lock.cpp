@@ -10,7 +10,7 @@
 #include <thread>
 
 #include "core/error.h"
-#include "parallel/comm/agreement.h"
+#include "job/agreement.h"
 
 // The root first locks the file for itself, which shows that no rank of another job is left. Then
 // all ranks share the lock, so a rank that outlives its launcher still keeps the next job out.

@@ -9,7 +9,7 @@
 #include <string>
 
 #include "core/file.h"
-#include "parallel/comm/world.h"
+#include "job/world.h"
 
 namespace lockstep {
 

@@ -9,8 +9,8 @@
 #include "core/clock.h"
 #include "core/file.h"
 #include "core/json.h"
+#include "job/gather.h"
 #include "kernels/traced_kernels.h"
-#include "parallel/comm/gather.h"
 
 namespace lockstep {
 namespace {

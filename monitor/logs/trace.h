@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "core/timeline.h"
-#include "parallel/comm/world.h"
+#include "job/world.h"
 
 namespace lockstep {
 

@@ -6,8 +6,8 @@
 
 #include "core/device.h"
 #include "core/tensor.h"
+#include "job/world.h"
 #include "parallel/comm/transfer.h"
-#include "parallel/comm/world.h"
 
 namespace lockstep {
 

@@ -2,8 +2,8 @@
 
 #include <filesystem>
 
+#include "job/world.h"
 #include "kernels/cuda/cuda_backend.h"
-#include "parallel/comm/world.h"
 
 namespace lockstep {
 

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "core/integers.h"
-#include "parallel/comm/mpi_world.h"
+#include "job/mpi_world.h"
 
 namespace lockstep {
 namespace {

@@ -5,8 +5,8 @@
 #include "checkpoint/manifest.h"
 #include "checkpoint/stored_model.h"
 #include "checkpoint/weights_hash.h"
-#include "model/hub/model_writer.h"
 #include "model/parameters.h"
+#include "model_io/model_writer.h"
 #include "tests/checkpoint/fake_run.h"
 
 namespace lockstep::testing {

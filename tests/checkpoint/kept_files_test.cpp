@@ -8,9 +8,9 @@
 #include "checkpoint/weights_hash.h"
 #include "data/tokenizer/tokenizer_files.h"
 #include "kernels/cpu/cpu_backend.h"
-#include "model/hub/model_writer.h"
 #include "model/lora.h"
 #include "model/merged_weights.h"
+#include "model_io/model_writer.h"
 #include "tests/checkpoint/fake_run.h"
 
 namespace lockstep::testing {

@@ -5,7 +5,6 @@ if(NOT LOCKSTEP_HAS_NCCL)
 endif()
 
 # The back end's host code, and the emulator's own detections.
-find_package(MPI REQUIRED COMPONENTS C)
 lockstep_tests(cuda lockstep_cuda lockstep_kernel_testing lockstep_nccl_headers MPI::MPI_C)
 target_compile_definitions(cuda_tests PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
 set_target_properties(cuda_tests PROPERTIES LOCKSTEP_GPU lockstep_emulator_sanitized)

@@ -2,7 +2,6 @@ if(NOT LOCKSTEP_HAS_NCCL)
   return()
 endif()
 find_package(Boost CONFIG REQUIRED COMPONENTS context)
-find_package(MPI REQUIRED COMPONENTS C)
 
 file(GLOB emulator_sources CONFIGURE_DEPENDS *.cpp)
 lockstep_cuda_sources(kernel_sources)

@@ -5,7 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/file.h"
-#include "parallel/comm/world.h"
+#include "job/world.h"
 #include "tests/end_to_end/harness/tiny_project.h"
 
 namespace lockstep::testing {

@@ -7,7 +7,7 @@
 #include "core/clock.h"
 #include "core/error.h"
 #include "core/progress.h"
-#include "parallel/comm/world.h"
+#include "job/world.h"
 
 namespace lockstep::testing {
 namespace {

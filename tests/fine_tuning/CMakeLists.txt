@@ -1,1 +1,1 @@
-lockstep_tests(fine_tuning lockstep_job_testing lockstep_model lockstep_data)
+lockstep_tests(fine_tuning lockstep_job_testing lockstep_model_io lockstep_data)

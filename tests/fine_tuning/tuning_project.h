@@ -10,8 +10,8 @@
 #include <string>
 #include <vector>
 
-#include "model/hub/model_folder.h"
 #include "model/token_tables.h"
+#include "model_io/model_folder.h"
 #include "tests/end_to_end/harness/tiny_project.h"
 #include "tests/hub/model_fixture.h"
 #include "tests/tokenizer/made_tokenizers.h"

@@ -1,1 +1,1 @@
-lockstep_tests(hub lockstep_model nlohmann_json::nlohmann_json)
+lockstep_tests(hub lockstep_model_io nlohmann_json::nlohmann_json)

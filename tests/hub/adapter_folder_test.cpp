@@ -1,5 +1,5 @@
 // PEFT folders, made here tensor by tensor.
-#include "model/hub/adapter_folder.h"
+#include "model_io/adapter_folder.h"
 
 #include <cmath>
 #include <map>

@@ -1,4 +1,4 @@
-#include "model/hub/bitsandbytes.h"
+#include "model_io/bitsandbytes.h"
 
 #include <numeric>
 

@@ -1,9 +1,9 @@
+#include "model/config/shape_fields.h"
 #include "model/family.h"
-#include "model/hub/adapter_writer.h"
-#include "model/hub/model_config.h"
-#include "model/hub/shape_fields.h"
 #include "model/lora.h"
 #include "model/merged_weights.h"
+#include "model_io/adapter_writer.h"
+#include "model_io/model_config.h"
 #include "tests/hub/hub_fixture.h"
 
 namespace lockstep::testing {

@@ -4,8 +4,8 @@
 #include <set>
 
 #include "core/half.h"
-#include "model/hub/model_folder.h"
 #include "model/parameters.h"
+#include "model_io/model_folder.h"
 #include "tests/hub/model_fixture.h"
 
 namespace lockstep::testing {

@@ -9,7 +9,7 @@
 
 #include "core/error.h"
 #include "core/file.h"
-#include "model/hub/model_writer.h"
+#include "model_io/model_writer.h"
 #include "tests/support/scratch_folder.h"
 
 namespace lockstep::testing {

@@ -11,7 +11,7 @@
 #include "core/random.h"
 #include "inference/generation/generator.h"
 #include "kernels/cpu/cpu_backend.h"
-#include "model/hub/shape_fields.h"
+#include "model/config/shape_fields.h"
 
 namespace lockstep {
 namespace {

@@ -11,8 +11,8 @@
 #include "core/error.h"
 #include "data/cache/token_store.h"
 #include "data/read_corpus.h"
+#include "job/world.h"
 #include "launch/command_line.h"
-#include "parallel/comm/world.h"
 #include "tests/support/scratch_folder.h"
 
 namespace lockstep::testing {

@@ -12,7 +12,7 @@
 #include "launch/command.h"
 #include "launch/command_line.h"
 #include "launch/config/user_settings.h"
-#include "model/hub/model_folder.h"
+#include "model_io/model_folder.h"
 #include "tests/launch/config_fixture.h"
 
 namespace lockstep::testing {

@@ -43,5 +43,5 @@ includes data | awk -v others="${folders[*]}" '
 in_order monitor/{logs,spikes,report}
 in_order train/{objectives,setup,step,loop,replay}
 # A header and its source count as one. tsort names a cycle, and fails.
-includes model data monitor config checkpoint train plan inference launch/config |
+includes job model model_io data monitor config checkpoint train plan inference launch/config |
   sed -E 's/\.(h|cpp)\b//g' | tsort >/dev/null

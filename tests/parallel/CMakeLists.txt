@@ -4,7 +4,6 @@ lockstep_tests(parallel lockstep_plan)
 add_executable(eight_rank_tests eight_ranks.cpp)
 target_compile_options(eight_rank_tests PRIVATE -O0)
 target_link_libraries(eight_rank_tests PRIVATE lockstep_plan GTest::gmock)
-find_package(MPI REQUIRED COMPONENTS C)
 add_test(NAME EightRanks
          COMMAND ${LOCKSTEP_MPIRUN} --allow-run-as-root --oversubscribe --bind-to none --mca pml ob1
                  --mca btl self,vader --mca mpi_yield_when_idle 1 -np 8

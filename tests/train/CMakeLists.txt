@@ -1,7 +1,6 @@
 lockstep_tests(train lockstep_launch)
 
 # One program, run on three ranks: real messages, and sizes that the ranks do not divide.
-find_package(MPI REQUIRED COMPONENTS C)
 add_executable(three_rank_tests three_ranks.cpp)
 target_compile_options(three_rank_tests PRIVATE -O0)
 target_link_libraries(three_rank_tests PRIVATE lockstep_plan MPI::MPI_C GTest::gmock)

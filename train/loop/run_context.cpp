@@ -6,8 +6,8 @@
 #include <utility>
 
 #include "checkpoint/fork_point.h"
+#include "job/agreement.h"
 #include "model/parameters.h"
-#include "parallel/comm/agreement.h"
 #include "train/setup/fp8_setup.h"
 #include "train/setup/layout.h"
 #include "train/setup/run_facts.h"

@@ -9,8 +9,8 @@
 #include "checkpoint/stored_model.h"
 #include "checkpoint/stored_model_type.h"
 #include "core/error.h"
-#include "model/hub/model_writer.h"
-#include "parallel/comm/agreement.h"
+#include "job/agreement.h"
+#include "model_io/model_writer.h"
 
 namespace lockstep {
 namespace {

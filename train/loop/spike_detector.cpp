@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "job/gather.h"
 #include "monitor/spikes/diagnosis.h"
-#include "parallel/comm/gather.h"
 
 namespace lockstep {
 namespace {

@@ -8,8 +8,8 @@
 
 #include "checkpoint/catalog.h"
 #include "checkpoint/fork_point.h"
-#include "parallel/comm/agreement.h"
-#include "parallel/comm/gather.h"
+#include "job/agreement.h"
+#include "job/gather.h"
 
 namespace lockstep {
 namespace {

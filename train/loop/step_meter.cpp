@@ -6,9 +6,9 @@
 #include <utility>
 
 #include "core/integers.h"
+#include "job/gather.h"
 #include "model/flops.h"
 #include "monitor/logs/trace.h"
-#include "parallel/comm/gather.h"
 
 namespace lockstep {
 namespace {

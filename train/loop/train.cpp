@@ -10,10 +10,10 @@
 #include "checkpoint/same_input.h"
 #include "core/error.h"
 #include "core/progress.h"
+#include "job/launcher_link.h"
+#include "job/launcher_variables.h"
 #include "kernels/cpu/instruction_set.h"
 #include "monitor/logs/alerts.h"
-#include "parallel/comm/launcher_link.h"
-#include "parallel/comm/launcher_variables.h"
 #include "train/loop/training_loop.h"
 #include "train/setup/warnings.h"
 

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "core/clock.h"
-#include "parallel/comm/world.h"
+#include "job/world.h"
 #include "train/setup/planner.h"
 
 namespace lockstep {

@@ -6,9 +6,9 @@
 
 #include "checkpoint/export_damage.h"
 #include "checkpoint/weights_hash.h"
+#include "job/agreement.h"
+#include "job/gather.h"
 #include "optim/schedule.h"
-#include "parallel/comm/agreement.h"
-#include "parallel/comm/gather.h"
 #include "train/loop/run_exports.h"
 #include "train/loop/skipped_steps.h"
 #include "train/setup/host_memory.h"

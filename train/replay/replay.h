@@ -7,9 +7,9 @@
 #include <string>
 #include <vector>
 
+#include "job/world.h"
 #include "monitor/logs/recorded_steps.h"
 #include "monitor/spikes/evidence.h"
-#include "parallel/comm/world.h"
 #include "train/setup/planner.h"
 
 namespace lockstep {

@@ -10,7 +10,7 @@
 
 #include "core/cgroups.h"
 #include "core/text.h"
-#include "parallel/comm/agreement.h"
+#include "job/agreement.h"
 
 namespace lockstep {
 namespace {

@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <string>
 
-#include "parallel/comm/world.h"
+#include "job/world.h"
 
 // The memory of a node, which its ranks share. `root` is where /proc and /sys lie.
 namespace lockstep {

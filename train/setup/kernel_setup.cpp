@@ -10,7 +10,7 @@
 #include "core/error.h"
 #include "core/file.h"
 #include "data/cache/token_cache.h"
-#include "parallel/comm/agreement.h"
+#include "job/agreement.h"
 #include "train/setup/step_shapes.h"
 
 namespace lockstep {

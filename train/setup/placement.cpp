@@ -6,10 +6,10 @@
 #include <utility>
 
 #include "core/integers.h"
+#include "job/activity.h"
+#include "job/agreement.h"
+#include "job/core_share.h"
 #include "kernels/cpu/cpu_backend.h"
-#include "parallel/comm/activity.h"
-#include "parallel/comm/agreement.h"
-#include "parallel/comm/core_share.h"
 #include "parallel/comm/gpu_choice.h"
 #include "parallel/comm/mpi_communicator.h"
 #include "parallel/comm/nccl_communicator.h"

@@ -2,7 +2,7 @@
 
 #include "checkpoint/same_input.h"
 #include "data/tokenizer/tokenizer_export.h"
-#include "model/hub/model_folder.h"
+#include "model_io/model_folder.h"
 
 namespace lockstep {
 namespace {

@@ -3,7 +3,7 @@
 #include "checkpoint/run_state.h"
 #include "config/config.h"
 #include "data/loader.h"
-#include "parallel/comm/world.h"
+#include "job/world.h"
 
 namespace lockstep {
 

@@ -1,0 +1,59 @@
+#include "job/launcher_variables.h"
+
+#include <fmt/format.h>
+
+#include <charconv>
+#include <cstdlib>
+#include <cstring>
+
+namespace lockstep {
+
+std::optional<int> number_in_variable(const char* name) {
+  const char* text = std::getenv(name);
+  int number = 0;
+  if (text == nullptr ||
+      std::from_chars(text, text + std::strlen(text), number).ec != std::errc()) {
+    return {};
+  }
+  return number;
+}
+
+int launcher_rank() {
+  for (const char* name :
+       {"OMPI_COMM_WORLD_RANK", "PMI_RANK", "MV2_COMM_WORLD_RANK", "PMIX_RANK"}) {
+    if (const std::optional<int> rank = number_in_variable(name)) return *rank;
+  }
+  return 0;
+}
+
+std::optional<LauncherSize> launcher_size() {
+  for (const char* name : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE"}) {
+    if (const std::optional<int> ranks = number_in_variable(name))
+      return LauncherSize{name, *ranks};
+  }
+  return {};
+}
+
+bool launched_with_peers() {
+  const std::optional<LauncherSize> size = launcher_size();
+  return size ? size->ranks > 1 : std::getenv("PMIX_RANK") != nullptr;
+}
+
+bool launcher_is_mpirun() {
+  return std::getenv("OMPI_COMM_WORLD_SIZE") != nullptr ||
+         std::getenv("MPI_LOCALNRANKS") != nullptr;
+}
+
+std::string launcher_mismatch(int size) {
+  const std::optional<LauncherSize> started = launcher_size();
+  if (size > 1 || !(started ? started->ranks > 1 : launcher_rank() > 0)) return {};
+  return fmt::format(
+      "the launcher started {}, but MPI has 1 rank, so each process would work alone. That "
+      "launcher "
+      "belongs to another MPI than the one that `lockstep --version` names: use that MPI's own "
+      "mpirun, `srun --mpi=pmix`, or on one machine --ranks",
+      started ? fmt::format("{} processes ({})", started->ranks, started->variable)
+              : "several processes");
+}
+
+}  // namespace lockstep

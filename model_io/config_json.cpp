@@ -1,0 +1,85 @@
+#include "model_io/config_json.h"
+
+#include <nlohmann/json.hpp>
+#include <string_view>
+#include <utility>
+
+#include "core/error.h"
+#include "model/config/json_object.h"
+#include "model_io/model_config.h"
+#include "model_io/model_folder.h"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+using nlohmann::json;
+
+// The one that exports are checked against. Given none, or one before 5, transformers takes a large
+// vocabulary for Mistral's and advises a "fix" that changes the ids.
+constexpr const char* kTransformersVersion = "5.17.0";
+
+// transformers reads null as it reads an absent key.
+const json* find(const json& object, std::string_view key) {
+  const auto entry = object.find(key);
+  return entry == object.end() || entry->is_null() ? nullptr : &*entry;
+}
+
+// One id or a list. Old files have -1 for none.
+std::vector<int64_t> ids_at(const json& config, std::string_view key) {
+  std::vector<int64_t> ids;
+  const json* value = find(config, key);
+  if (value == nullptr) return ids;
+  for (const json& id : value->is_array() ? *value : json::array({*value})) {
+    if (id.is_number_integer() && id.get<int64_t>() >= 0) ids.push_back(id.get<int64_t>());
+  }
+  return ids;
+}
+
+// A null is written out, or transformers would take Llama 2's ids in its place.
+json token_ids(const TokenFacts& tokens) {
+  json ids = {{"bos_token_id", nullptr}, {"eos_token_id", nullptr}};
+  if (tokens.pad_id) ids["pad_token_id"] = *tokens.pad_id;
+  if (tokens.bos_id) ids["bos_token_id"] = *tokens.bos_id;
+  if (tokens.eos_ids.size() == 1) ids["eos_token_id"] = tokens.eos_ids.front();
+  if (tokens.eos_ids.size() > 1) ids["eos_token_id"] = tokens.eos_ids;
+  return ids;
+}
+
+}  // namespace
+
+std::string_view torch_name(DType dtype) {
+  if (dtype == DType::fp32) return "float32";
+  return dtype == DType::bf16 ? "bfloat16" : "float16";
+}
+
+TokenFacts read_token_facts(const fs::path& folder) {
+  json config = read_json_object(folder / kConfigJson);
+  // A multimodal folder may have them beside its text model's shape.
+  const json text = config.value("text_config", json());
+  for (const char* key : {"bos_token_id", "eos_token_id", "pad_token_id"}) {
+    if (find(config, key) == nullptr && text.contains(key)) config[key] = text.at(key);
+  }
+  const auto first_at = [&](std::string_view key) {
+    const std::vector<int64_t> ids = ids_at(config, key);
+    return ids.empty() ? std::nullopt : std::optional(ids.front());
+  };
+  return {first_at("bos_token_id"), ids_at(config, "eos_token_id"), first_at("pad_token_id"),
+          folder};
+}
+
+std::string config_json_text(const ModelShape& shape, DType dtype, const TokenFacts& tokens) {
+  json config = token_ids(tokens);
+  // Some families' default lies outside a small vocabulary, and others' freezes a token's row.
+  config.emplace("pad_token_id", nullptr);
+  config.update(model_config_json(shape));
+  config["torch_dtype"] = torch_name(dtype);
+  config["transformers_version"] = kTransformersVersion;
+  return config.dump(2) + '\n';
+}
+
+std::string generation_config_text(const TokenFacts& tokens) {
+  return token_ids(tokens).dump(2) + '\n';
+}
+
+}  // namespace lockstep

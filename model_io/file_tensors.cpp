@@ -1,0 +1,74 @@
+#include "model_io/file_tensors.h"
+
+#include <utility>
+
+#include "model/family.h"
+#include "model/file_names.h"
+#include "model/parameters.h"
+#include "model/saved_modules.h"
+#include "model/token_tables.h"
+
+namespace lockstep {
+namespace {
+
+// Neighbours with one name in the file are one tensor there.
+void stack(std::vector<FileTensor>& tensors, const std::string& name, const Parameter& parameter) {
+  if (tensors.empty() || tensors.back().stored.name != name) {
+    tensors.push_back({{name, parameter.shape}});
+  } else {
+    tensors.back().stored.shape.front() += parameter.shape.front();
+  }
+  tensors.back().parts.push_back(parameter);
+}
+
+}  // namespace
+
+std::vector<FileTensor> model_file_tensors(const ModelShape& shape) {
+  // transformers has no GPT-2 without biases.
+  const bool gpt2 = family_of(shape).gpt2_layout;
+  ModelShape in_file = shape;
+  in_file.bias = gpt2;
+
+  const FileNames names(shape);
+  std::vector<FileTensor> tensors;
+  for (const FlatParameter& group : parameter_groups(in_file)) {
+    for (const Parameter& one : group.parameters) {
+      stack(tensors, names.of(one.name), one);
+      tensors.back().always_fp32 = group.buffer;
+    }
+  }
+  for (FileTensor& tensor : tensors) {
+    auto& extents = tensor.stored.shape;
+    tensor.transposed =
+        gpt2 && extents.size() == 2 && tensor.stored.name.starts_with("transformer.h.");
+    if (tensor.transposed) std::swap(extents[0], extents[1]);
+    if (gpt2 && !shape.bias && tensor.stored.name.ends_with(".bias")) tensor.parts.clear();
+  }
+  return tensors;
+}
+
+std::vector<FileTensor> adapter_file_tensors(const ModelShape& shape, const LoraOptions& lora) {
+  const FileNames names(shape);
+  std::vector<FileTensor> tensors;
+  for (const FlatParameter& group : parameter_groups(ModelOptions{.shape = shape, .lora = lora})) {
+    for (const Parameter& one : group.parameters) {
+      if (!group.frozen && one.adapter) {
+        stack(tensors, names.of(one.name), one);
+      }
+    }
+  }
+  const SavedModules saved(shape, lora.modules_to_save);
+  for (const FileTensor& tensor : model_file_tensors(shape)) {
+    // A bias that the model lacks has no part, and goes by its name in the file.
+    if (!saved.has(tensor.parts.empty() ? tensor.stored.name : tensor.parts.front().name)) continue;
+    tensors.push_back(tensor);
+    // A PEFT without ensure_weight_tying gives the head a copy of its own.
+    if (shape.tie_word_embeddings && tensor.stored.name == names.of(kEmbeddingTable)) {
+      tensors.emplace_back(tensor).stored.name = kHeadTable;
+    }
+  }
+  for (FileTensor& tensor : tensors) tensor.stored.name.insert(0, kAdapterPrefix);
+  return tensors;
+}
+
+}  // namespace lockstep
