@@ -2,36 +2,11 @@
 
 #include <omp.h>
 
-#include <thread>
-
 #include "api/errors.h"
 #include "checkpoint/same_input.h"
 #include "core/error.h"
 
 namespace lockstep {
-namespace {
-
-class LoneGuest final : public World {
- public:
-  int rank() const override { return 0; }
-  int size() const override { return 1; }
-  int node_rank() const override { return 0; }
-  int node_size() const override { return 1; }
-  std::vector<std::string> all_gather(std::string_view mine) override {
-    return {std::string(mine)};
-  }
-  void wait_until(const std::function<bool()>& done) override {
-    while (!done()) std::this_thread::yield();
-  }
-  void set_timeout(double /*seconds*/) override {}
-  void heartbeat() override {}
-  void finish() override {}
-  [[noreturn]] void abort(int status, std::string_view message) override {
-    throw_public_error({static_cast<ExitStatus>(status), std::string(message)});
-  }
-};
-
-}  // namespace
 
 std::unique_ptr<World> join_world_as_guest() {
   // MPI starts only once in a process. 0 until the launcher has been asked.
@@ -44,7 +19,9 @@ std::unique_ptr<World> join_world_as_guest() {
     if (ranks > 1) return world;
     world->finish();
   }
-  return std::make_unique<LoneGuest>();
+  return make_single_world([](int status, std::string_view message) {
+    throw_public_error({static_cast<ExitStatus>(status), std::string(message)});
+  });
 }
 
 HostSettings::HostSettings() : threads_(omp_get_max_threads()) {

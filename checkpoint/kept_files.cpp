@@ -59,32 +59,28 @@ Encoding lossless_encoding(WeightSource& weights, const Parameter& parameter, in
 
 // An even cut of all parameters laid end to end, so that each rank reads few of them.
 RankShare share_of(const ModelShape& shape, const World& world, QuantizedWeights* quantized) {
-  const std::vector<FlatParameter> flats = parameter_groups(shape);
+  const std::vector<Parameter> parameters = all_parameters(shape);
   int64_t total = 0;  // with buffers, unlike parameter_count()
-  for (const FlatParameter& flat : flats) {
-    for (const Parameter& parameter : flat.parameters) total += parameter.size();
-  }
+  for (const Parameter& parameter : parameters) total += parameter.size();
   const int64_t size = ceil_div(total, world.size());
   const int64_t begin = size * world.rank();
   RankShare share{{.file = shard_name(world.rank())}};
   int64_t before = 0;
-  for (const FlatParameter& group : flats) {
-    for (const Parameter& parameter : group.parameters) {
-      const bool in_blocks = quantized != nullptr && quantized->is_quantized(parameter);
-      const auto cut = [&](int64_t place) {
-        const int64_t within = std::clamp<int64_t>(place - before, 0, parameter.size());
-        return in_blocks ? round_up(within, kNf4BlockSize) : within;
-      };
-      const int64_t first = cut(begin);
-      const int64_t end = cut(begin + size);
-      before += parameter.size();
-      if (first >= end) continue;
-      share.plan.parts.push_back({kMasters, parameter.name, parameter.shape, first, end - first});
-      share.parameters.push_back(parameter);
-      if (quantized == nullptr) continue;
-      share.plan.parts.back().encoding =
-          in_blocks ? Encoding::nf4 : lossless_encoding(*quantized, parameter, first, end);
-    }
+  for (const Parameter& parameter : parameters) {
+    const bool in_blocks = quantized != nullptr && quantized->is_quantized(parameter);
+    const auto cut = [&](int64_t place) {
+      const int64_t within = std::clamp<int64_t>(place - before, 0, parameter.size());
+      return in_blocks ? round_up(within, kNf4BlockSize) : within;
+    };
+    const int64_t first = cut(begin);
+    const int64_t end = cut(begin + size);
+    before += parameter.size();
+    if (first >= end) continue;
+    share.plan.parts.push_back({kMasters, parameter.name, parameter.shape, first, end - first});
+    share.parameters.push_back(parameter);
+    if (quantized == nullptr) continue;
+    share.plan.parts.back().encoding =
+        in_blocks ? Encoding::nf4 : lossless_encoding(*quantized, parameter, first, end);
   }
   return share;
 }

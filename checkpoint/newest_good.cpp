@@ -5,7 +5,6 @@
 #include "checkpoint/catalog.h"
 #include "checkpoint/checksum.h"
 #include "job/agreement.h"
-#include "job/same_hash.h"
 
 namespace lockstep {
 namespace {

@@ -183,9 +183,9 @@ RunIdentity identity_of(const Config& config, const RunFacts& facts) {
 std::string weights_fingerprint(const ModelShape& shape, WeightSource& weights) {
   constexpr int64_t kSample = 1024;
   std::vector<float> sample;
-  for (const FlatParameter& group : parameter_groups(shape)) {
+  for (const FlatParameter& flat : flat_parameters(shape)) {
     const Parameter& largest = *std::max_element(
-        group.parameters.begin(), group.parameters.end(),
+        flat.parameters.begin(), flat.parameters.end(),
         [](const Parameter& one, const Parameter& other) { return one.size() < other.size(); });
     const int64_t count = std::min(largest.size(), kSample);
     sample.resize(sample.size() + count);

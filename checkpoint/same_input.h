@@ -7,7 +7,6 @@
 #include "config/config.h"
 #include "core/error.h"
 #include "job/agreement.h"
-#include "job/same_hash.h"
 
 // Each of these is collective, and refuses ranks that would compute from different things: stale
 // local copies, or a run that saved between their looks at it. It names the rank, its host and the

@@ -52,15 +52,9 @@ std::string weights_hash(std::span<const ParameterShard> shards, Device& device,
 
 std::string weights_hash(const ModelShape& shape, WeightSource& weights) {
   WeightsHash hash;
-  std::vector<float> values;
-  for (const FlatParameter& group : parameter_groups(shape)) {
-    for (const Parameter& parameter : group.parameters) {
-      for (int64_t done = 0; done < parameter.size(); done += kHashedAtOnce) {
-        values.resize(std::min(kHashedAtOnce, parameter.size() - done));
-        weights.read(parameter, done, values);
-        hash.add(parameter, done, values);
-      }
-    }
+  for (const Parameter& parameter : all_parameters(shape)) {
+    weights.read_in_blocks(parameter, kHashedAtOnce,
+                           [&](int64_t first, auto values) { hash.add(parameter, first, values); });
   }
   return hash.text();
 }

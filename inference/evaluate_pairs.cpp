@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "job/gather.h"
+#include "job/world.h"
 
 namespace lockstep {
 

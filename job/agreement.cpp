@@ -112,6 +112,15 @@ void require_same_facts(std::string_view what, const Facts& mine, World& world) 
          name_of_rank(0, hosts.front()), what, *first);
 }
 
+void require_same_on_all_ranks(std::string_view name, std::string_view hash, World& world) {
+  const std::string roots = world.from_root(hash);
+  run_collectively(world, [&] {
+    if (hash == roots) return;
+    refuse("{} reads differently on rank {} ({}) and on rank 0; every node needs the same files",
+           name, world.rank(), host_name());
+  });
+}
+
 std::string name_of_rank(int rank, std::string_view host) {
   return fmt::format("rank {} on {}", rank, host);
 }

@@ -26,6 +26,9 @@ using Facts = std::map<std::string, std::string>;
 // differ. `what` is their plural: "configs".
 void require_same_facts(std::string_view what, const Facts& mine, World& world);
 
+// Collective. Refuses ranks that have read different things under one name.
+void require_same_on_all_ranks(std::string_view name, std::string_view hash, World& world);
+
 // "rank 3 on node7"
 std::string name_of_rank(int rank, std::string_view host);
 

@@ -15,6 +15,8 @@ namespace {
 
 class SingleWorld final : public World {
  public:
+  explicit SingleWorld(OnAbort on_abort) : on_abort_(on_abort) {}
+
   int rank() const override { return 0; }
   int size() const override { return 1; }
   int node_rank() const override { return 0; }
@@ -29,9 +31,13 @@ class SingleWorld final : public World {
   void heartbeat() override {}
   void finish() override {}
   [[noreturn]] void abort(int status, std::string_view message) override {
+    if (on_abort_ != nullptr) on_abort_(status, message);
     print_fatal_error(message);
     std::_Exit(status);
   }
+
+ private:
+  OnAbort on_abort_;
 };
 
 }  // namespace
@@ -57,6 +63,8 @@ void print_fatal_error(std::string_view message) {
   static_cast<void>(std::fputs(("lockstep: error: " + printable(message) + "\n").c_str(), stderr));
 }
 
-std::unique_ptr<World> make_single_world() { return std::make_unique<SingleWorld>(); }
+std::unique_ptr<World> make_single_world(OnAbort on_abort) {
+  return std::make_unique<SingleWorld>(on_abort);
+}
 
 }  // namespace lockstep

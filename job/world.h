@@ -1,10 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <cstring>
 #include <functional>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
+#include <type_traits>
 #include <vector>
 
 namespace lockstep {
@@ -49,8 +52,9 @@ std::vector<int> nodes_of_ranks(World& world);
 // What World::abort prints: "lockstep: error: " and the message, made printable.
 void print_fatal_error(std::string_view message);
 
-// One rank, with no MPI.
-std::unique_ptr<World> make_single_world();
+// One rank, with no MPI. `on_abort` may throw, which keeps World::abort from ending the process.
+using OnAbort = void (*)(int status, std::string_view message);
+std::unique_ptr<World> make_single_world(OnAbort on_abort = nullptr);
 
 // Whether a rank may do nothing for longer than the timeout while no other waits for it, as a
 // program that uses the library may between its calls.
@@ -59,5 +63,26 @@ enum class Idling : uint8_t { allowed, fault };
 // MPI's ranks when a launcher started several, else one rank. Once in a process. Refuses a launcher
 // that does not speak to this MPI.
 std::unique_ptr<World> join_world(Idling idling = Idling::allowed);
+
+// Collective: every rank's values, in the order of the ranks.
+template <typename T>
+requires std::is_trivially_copyable_v<T> std::vector<T> gather_all(std::span<const T> mine,
+                                                                   World& world) {
+  std::vector<T> all;
+  for (const std::string& bytes :
+       world.all_gather({reinterpret_cast<const char*>(mine.data()), mine.size_bytes()})) {
+    if (bytes.empty()) continue;
+    const size_t first = all.size();
+    all.resize(first + bytes.size() / sizeof(T));
+    std::memcpy(&all[first], bytes.data(), bytes.size());
+  }
+  return all;
+}
+
+// Collective: one value of each rank.
+template <typename T>
+std::vector<T> gather_each(const T& mine, World& world) {
+  return gather_all(std::span(&mine, 1), world);
+}
 
 }  // namespace lockstep

@@ -12,7 +12,7 @@ namespace lockstep {
 std::set<std::string> quantized_names(const ModelShape& shape) {
   std::set<std::string> names;
   for (const FlatParameter& flat :
-       parameter_groups(ModelOptions{.shape = shape, .quantize = true, .frozen = true})) {
+       flat_parameters(ModelOptions{.shape = shape, .quantize = true, .frozen = true})) {
     if (!flat.quantized) continue;
     for (const Parameter& parameter : flat.parameters) names.insert(parameter.name);
   }
@@ -24,7 +24,7 @@ std::optional<std::string> quantization_fault(const ModelOptions& model, int64_t
   // Shares have at most two sizes, which the first and the last rank have.
   const int ranks = narrow<int>(tensor_ranks);
   for (const int rank : std::set{0, ranks - 1}) {
-    for (const FlatParameter& flat : parameter_groups(model, {rank, ranks})) {
+    for (const FlatParameter& flat : flat_parameters(model, {rank, ranks})) {
       if (!flat.quantized) continue;
       for (const Parameter& matrix : flat.parameters) {
         const bool columns_are_split = matrix.slice.count != 0 && matrix.slice.axis == 1;

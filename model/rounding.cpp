@@ -35,28 +35,21 @@ bool keeps_matrix(const Parameter& matrix, WeightSource& weights, WeightSource& 
 
 bool rounding_keeps_update(const ModelShape& shape, WeightSource& weights, WeightSource& start,
                            DType dtype) {
-  for (const FlatParameter& flat : parameter_groups(shape)) {
-    for (const Parameter& parameter : flat.parameters) {
-      if (!parameter.matrix.empty() && !keeps_matrix(parameter, weights, start, dtype)) {
-        return false;
-      }
-    }
-  }
-  return true;
+  return std::ranges::all_of(all_parameters(shape), [&](const Parameter& parameter) {
+    return parameter.matrix.empty() || keeps_matrix(parameter, weights, start, dtype);
+  });
 }
 
 DType lossless_type(const ModelShape& shape, WeightSource& weights,
                     const std::set<std::string>& left_out) {
   const auto is_exact = [](float value) { return rounded_to(DType::bf16, value) == value; };
   std::vector<float> values;
-  for (const FlatParameter& group : parameter_groups(shape)) {
-    for (const Parameter& parameter : group.parameters) {
-      if (left_out.contains(parameter.name)) continue;
-      for (int64_t first = 0; first < parameter.size(); first += kRoundedAtOnce) {
-        values.resize(std::min(kRoundedAtOnce, parameter.size() - first));
-        weights.read(parameter, first, values);
-        if (!std::ranges::all_of(values, is_exact)) return DType::fp32;
-      }
+  for (const Parameter& parameter : all_parameters(shape)) {
+    if (left_out.contains(parameter.name)) continue;
+    for (int64_t first = 0; first < parameter.size(); first += kRoundedAtOnce) {
+      values.resize(std::min(kRoundedAtOnce, parameter.size() - first));
+      weights.read(parameter, first, values);
+      if (!std::ranges::all_of(values, is_exact)) return DType::fp32;
     }
   }
   return DType::bf16;

@@ -29,15 +29,12 @@ class ResizedTables final : public WeightSource {
     constexpr int64_t kRowsAtOnce = 256;
     const int64_t width = table.shape.back();
     std::vector<double> sums(width);
-    std::vector<float> values;
-    for (int64_t first = 0; first < table.size(); first += std::ssize(values)) {
-      values.resize(std::min(kRowsAtOnce * width, table.size() - first));
-      source_->read(table, first, values);
+    source_->read_in_blocks(table, kRowsAtOnce * width, [&](int64_t /*first*/, auto values) {
       for (int64_t row = 0; row < std::ssize(values); row += width) {
         for (int64_t i = 0; i < width; ++i) sums[i] += values[row + i];
       }
-    }
-    values.resize(width);
+    });
+    std::vector<float> values(width);
     std::ranges::transform(sums, values.begin(), [&](double sum) {
       return static_cast<float>(sum / static_cast<double>(stored_rows_));
     });

@@ -8,6 +8,16 @@
 
 namespace lockstep {
 
+void WeightSource::read_in_blocks(const Parameter& parameter, int64_t block,
+                                  const std::function<void(int64_t, std::span<const float>)>& use) {
+  std::vector<float> values;
+  for (int64_t first = 0; first < parameter.size(); first += block) {
+    values.resize(std::min(block, parameter.size() - first));
+    read(parameter, first, values);
+    use(first, values);
+  }
+}
+
 void InitialWeights::read(const Parameter& parameter, int64_t first, std::span<float> values) {
   if (parameter.initial == Initial::normal || parameter.initial == Initial::fan_in) {
     // The latter is the variance that PEFT gives an adapter's A.
@@ -22,7 +32,8 @@ void InitialWeights::read(const Parameter& parameter, int64_t first, std::span<f
 
 void read_slice(WeightSource& source, const Parameter& parameter, int64_t first,
                 std::span<float> values) {
-  // A box of columns is a run a row, and many small reads cost more than the columns between them.
+  // A slice of columns is a run a row, and many small reads cost more than the columns between
+  // them.
   constexpr int64_t kCoverElements = int64_t{1} << 22;
   std::vector<ElementRun> runs;
   std::vector<float> cover;
@@ -46,14 +57,14 @@ void read_slice(WeightSource& source, const Parameter& parameter, int64_t first,
   if (!runs.empty()) read_runs();
 }
 
-void fill_shards(WeightSource& source, std::span<const ParameterShard> pieces, Device& device) {
+void fill_shards(WeightSource& source, std::span<const ParameterShard> shards, Device& device) {
   constexpr int64_t kBufferElements = int64_t{1} << 20;
   std::vector<float> buffer;
-  for (const ParameterShard& piece : pieces) {
-    for (int64_t done = 0; done < piece.values.size(); done += kBufferElements) {
-      buffer.resize(std::min(kBufferElements, piece.values.size() - done));
-      read_slice(source, *piece.parameter, piece.first + done, buffer);
-      upload_now(device, buffer.data(), piece.values.flat_range(done, std::ssize(buffer)));
+  for (const ParameterShard& shard : shards) {
+    for (int64_t done = 0; done < shard.values.size(); done += kBufferElements) {
+      buffer.resize(std::min(kBufferElements, shard.values.size() - done));
+      read_slice(source, *shard.parameter, shard.first + done, buffer);
+      upload_now(device, buffer.data(), shard.values.flat_range(done, std::ssize(buffer)));
     }
   }
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <span>
 
 #include "core/device.h"
@@ -15,6 +16,10 @@ class WeightSource {
   // Elements [first, first + values.size()) in row-major order. Refuses a parameter that it lacks
   // or has in another shape.
   virtual void read(const Parameter& parameter, int64_t first, std::span<float> values) = 0;
+
+  // Reads all of it through a buffer of `block` elements, and calls use(first, values) for each.
+  void read_in_blocks(const Parameter& parameter, int64_t block,
+                      const std::function<void(int64_t, std::span<const float>)>& use);
 };
 
 // A new model's weights: each element is a function of the seed, its parameter's name and its
@@ -29,11 +34,11 @@ class InitialWeights final : public WeightSource {
   double deviation_;
 };
 
-// Elements [first, first + values.size()) in the order of the parameter's box.
+// Elements [first, first + values.size()) in the order of the parameter's slice.
 void read_slice(WeightSource& source, const Parameter& parameter, int64_t first,
                 std::span<float> values);
 
-// Reads only the rows that the pieces cover, through a small buffer.
-void fill_shards(WeightSource& source, std::span<const ParameterShard> pieces, Device& device);
+// Reads only the rows that the shards cover, through a small buffer.
+void fill_shards(WeightSource& source, std::span<const ParameterShard> shards, Device& device);
 
 }  // namespace lockstep

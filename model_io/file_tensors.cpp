@@ -31,10 +31,10 @@ std::vector<FileTensor> model_file_tensors(const ModelShape& shape) {
 
   const FileNames names(shape);
   std::vector<FileTensor> tensors;
-  for (const FlatParameter& group : parameter_groups(in_file)) {
-    for (const Parameter& one : group.parameters) {
+  for (const FlatParameter& flat : flat_parameters(in_file)) {
+    for (const Parameter& one : flat.parameters) {
       stack(tensors, names.of(one.name), one);
-      tensors.back().always_fp32 = group.buffer;
+      tensors.back().always_fp32 = flat.buffer;
     }
   }
   for (FileTensor& tensor : tensors) {
@@ -50,9 +50,9 @@ std::vector<FileTensor> model_file_tensors(const ModelShape& shape) {
 std::vector<FileTensor> adapter_file_tensors(const ModelShape& shape, const LoraOptions& lora) {
   const FileNames names(shape);
   std::vector<FileTensor> tensors;
-  for (const FlatParameter& group : parameter_groups(ModelOptions{.shape = shape, .lora = lora})) {
-    for (const Parameter& one : group.parameters) {
-      if (!group.frozen && one.adapter) {
+  for (const FlatParameter& flat : flat_parameters(ModelOptions{.shape = shape, .lora = lora})) {
+    for (const Parameter& one : flat.parameters) {
+      if (!flat.frozen && one.adapter) {
         stack(tensors, names.of(one.name), one);
       }
     }

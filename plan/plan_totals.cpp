@@ -15,7 +15,7 @@ namespace {
 // The masters and buffers, and the optimizer's states.
 int64_t stored_bytes(const Config& config) {
   int64_t values = 0;
-  for (const FlatParameter& flat : parameter_groups(config.model)) {
+  for (const FlatParameter& flat : flat_parameters(config.model)) {
     if (flat.frozen) continue;
     for (const Parameter& each : flat.parameters) {
       values += each.size() * (1 + (flat.buffer ? 0 : states_per_element(config.optim, each)));
@@ -28,7 +28,7 @@ int64_t stored_bytes(const Config& config) {
 int64_t kept_bytes(const Config& config) {
   if (!freezes_its_start(config)) return 0;
   int64_t bytes = 0;
-  for (const FlatParameter& flat : parameter_groups(ModelOptions{
+  for (const FlatParameter& flat : flat_parameters(ModelOptions{
            .shape = config.model.shape, .quantize = holds_nf4(config.model), .frozen = true})) {
     bytes += flat.quantized ? nf4_bytes(flat.size()) : flat.size() * size_of(DType::fp32);
   }

@@ -30,21 +30,12 @@ void refuse_keys_without_rank(const LoraOptions& lora, const UserSettings& setti
   needs_rank(!lora.trainable_token_indices.empty(), "lora.trainable_token_indices");
 }
 
-std::vector<std::string> parameter_names(const std::vector<FlatParameter>& groups) {
-  std::vector<std::string> names;
-  for (const FlatParameter& group : groups) {
-    for (const Parameter& parameter : group.parameters) names.push_back(parameter.name);
-  }
-  return names;
-}
-
 [[noreturn]] void refuse_unknown_module(const ModelShape& shape, const std::string& name,
                                         const UserSettings& settings) {
   const FileNames file_names(shape);
   std::set<std::string> known = {"lm_head"};
-  for (const std::string& parameter : parameter_names(parameter_groups(shape))) {
-    const std::string module = file_names.module_of(parameter);
-    known.insert(module.substr(module.rfind('.') + 1));
+  for (const Parameter& parameter : all_parameters(shape)) {
+    known.insert(last_name(file_names.module_of(parameter.name)));
   }
   settings.refuse_key(
       kSavedKey, fmt::format("names {:.100}, which is no module of this {} model; it has {}", name,
@@ -52,10 +43,10 @@ std::vector<std::string> parameter_names(const std::vector<FlatParameter>& group
 }
 
 void check_saved_modules(const ModelOptions& model, const UserSettings& settings) {
-  const std::vector<std::string> parameters = parameter_names(parameter_groups(model.shape));
+  const std::vector<Parameter> parameters = all_parameters(model.shape);
   for (const std::string& name : model.lora.modules_to_save) {
     const SavedModules chosen(model.shape, {name});
-    if (std::ranges::none_of(parameters, [&](const auto& one) { return chosen.has(one); })) {
+    if (std::ranges::none_of(parameters, [&](const auto& one) { return chosen.has(one.name); })) {
       refuse_unknown_module(model.shape, name, settings);
     }
   }

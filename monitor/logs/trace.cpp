@@ -9,7 +9,7 @@
 #include "core/clock.h"
 #include "core/file.h"
 #include "core/json.h"
-#include "job/gather.h"
+#include "job/world.h"
 #include "kernels/traced_kernels.h"
 
 namespace lockstep {

@@ -264,7 +264,7 @@ TEST_F(FakeRun, KnowsInitFromByItsWeights) {
 TEST_F(FakeRun, OpensAsAModel) {
   job_.facts.precision = DType::bf16;
   go(job_, 3, 4);
-  const Parameter first = parameter_groups(job_.config.model.shape)[0].parameters[0];
+  const Parameter first = flat_parameters(job_.config.model.shape)[0].parameters[0];
   invert_byte(checkpoint(4) / shard_name(0),
               read_manifest(checkpoint(4)).shards[0].parts[0].offset);
   std::string notes;

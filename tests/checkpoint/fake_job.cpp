@@ -93,7 +93,7 @@ class LaggingDevice : public Device {
 // The trained groups, with each matrix split by rows or columns. The first rank has the vectors.
 std::vector<FlatParameter> sliced_groups(const ModelOptions& model, TensorPart part) {
   std::vector<FlatParameter> groups;
-  for (const FlatParameter& whole : parameter_groups(model)) {
+  for (const FlatParameter& whole : flat_parameters(model)) {
     if (whole.frozen) continue;
     FlatParameter& group = groups.emplace_back();
     for (Parameter parameter : whole.parameters) {

@@ -67,7 +67,7 @@ class Hub : public ::testing::Test {
 
   void expect_waves(DType dtype = DType::fp32) const {
     const auto weights = open_model_weights(model);
-    for (const FlatParameter& group : parameter_groups(read_model_shape(model))) {
+    for (const FlatParameter& group : flat_parameters(read_model_shape(model))) {
       for (const Parameter& parameter : group.parameters) {
         std::vector<float> values(parameter.size() - 3);
         weights->read(parameter, 2, values);

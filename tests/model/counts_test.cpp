@@ -7,7 +7,6 @@
 #include "model/flops.h"
 #include "model/lora.h"
 #include "model/parameters.h"
-#include "model/part.h"
 
 namespace lockstep {
 namespace {
@@ -28,7 +27,7 @@ TEST(Parameters, OnlyMatricesDecay) {
   ModelShape shape = shape_of(11, 8, 12, 1, 2, 1);
   shape.attention_bias = shape.mlp_bias = true;
   int vectors = 0;
-  for (const FlatParameter& group : parameter_groups(shape)) {
+  for (const FlatParameter& group : flat_parameters(shape)) {
     for (const Parameter& parameter : group.parameters) {
       EXPECT_EQ(parameter.decays, parameter.shape.size() == 2) << parameter.name;
       vectors += parameter.decays ? 0 : 1;

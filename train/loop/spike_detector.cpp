@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "job/gather.h"
+#include "job/world.h"
 #include "monitor/spikes/diagnosis.h"
 
 namespace lockstep {

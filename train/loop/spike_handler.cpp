@@ -9,7 +9,7 @@
 #include "checkpoint/catalog.h"
 #include "checkpoint/fork_point.h"
 #include "job/agreement.h"
-#include "job/gather.h"
+#include "job/world.h"
 
 namespace lockstep {
 namespace {

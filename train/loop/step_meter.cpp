@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "core/integers.h"
-#include "job/gather.h"
+#include "job/world.h"
 #include "model/flops.h"
 #include "monitor/logs/trace.h"
 

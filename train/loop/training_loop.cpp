@@ -7,7 +7,7 @@
 #include "checkpoint/export_damage.h"
 #include "checkpoint/weights_hash.h"
 #include "job/agreement.h"
-#include "job/gather.h"
+#include "job/world.h"
 #include "optim/schedule.h"
 #include "train/loop/run_exports.h"
 #include "train/loop/skipped_steps.h"

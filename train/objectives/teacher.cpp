@@ -69,14 +69,12 @@ StoredModel open_teacher(const Config& config, const Notify& notify) {
 std::string teacher_fingerprint(const StoredModel& teacher) {
   uint64_t hash = 0;
   std::vector<float> values;
-  for (const FlatParameter& group : parameter_groups(teacher.shape)) {
-    for (const Parameter& parameter : group.parameters) {
-      values.resize(std::min(parameter.size(), kFingerprintValues));
-      teacher.weights->read(parameter, 0, values);
-      uint64_t part = named_key(parameter.size(), parameter.name);
-      for (const float value : values) part = mix64(part ^ std::bit_cast<uint32_t>(value));
-      hash += part;
-    }
+  for (const Parameter& parameter : all_parameters(teacher.shape)) {
+    values.resize(std::min(parameter.size(), kFingerprintValues));
+    teacher.weights->read(parameter, 0, values);
+    uint64_t part = named_key(parameter.size(), parameter.name);
+    for (const float value : values) part = mix64(part ^ std::bit_cast<uint32_t>(value));
+    hash += part;
   }
   return fmt::format("{:016x}", hash);
 }

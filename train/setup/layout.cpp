@@ -13,7 +13,7 @@
 #include "core/error.h"
 #include "core/integers.h"
 #include "model/flops.h"
-#include "model/part.h"
+#include "model/parameters.h"
 #include "model/quantized_weights.h"
 #include "model/saved_modules.h"
 

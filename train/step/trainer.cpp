@@ -57,7 +57,7 @@ Trainer::Trainer(const Config& config, const Placement& placement)
                   : nullptr),
       optimizer_(config.optim, model_.state(), placement.host->kernels(),
                  [&](TensorPart part) {
-                   return parameter_groups(config.model, part, placement.mesh->expert_part());
+                   return flat_parameters(config.model, part, placement.mesh->expert_part());
                  }),
       balance_(config.model.shape.num_experts > 0
                    ? std::make_unique<RouterBalance>(config.balance, config.model,
