@@ -37,7 +37,7 @@ struct Family {
   std::string_view name;
   std::string_view architecture;  // transformers' class
 
-  // Adds the model's units (model/layers/transformer.h).
+  // Adds the model's units: see model/layers/transformer.h.
   void (*build)(nn::Model& model) = nn::add_llama;
 
   // What the shape's checks and defaults go by.

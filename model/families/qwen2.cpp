@@ -3,24 +3,12 @@
 #include "model/layers/transformer.h"
 
 namespace lockstep {
-namespace {
-
-nn::BlockLayers qwen2_block(const nn::Scope& block) {
-  const bool bias = block.shape().attention_bias;
-  nn::BlockLayers layers = nn::pre_norms(block);
-  layers.attention =
-      std::make_unique<nn::Attention>(block / "self_attn", nn::AttentionOptions{.bias = bias});
-  layers.mlp = std::make_unique<nn::FeedForward>(block / "mlp");
-  return layers;
-}
-
-}  // namespace
 
 Family qwen2_family() {
   return {
       .name = "qwen2",
       .architecture = "Qwen2ForCausalLM",
-      .build = [](nn::Model& model) { nn::add_transformer(model, qwen2_block); },
+      .build = [](nn::Model& model) { nn::add_llama_like(model, {.unbiased_output = true}); },
       .fields = {"sliding_window", "max_window_layers", "layer_types"},
       .defaults = R"({"attention_bias": true})",
       .absent_keys = R"({"vocab_size": 151936, "hidden_size": 4096, "intermediate_size": 22016,

@@ -3,25 +3,13 @@
 #include "model/layers/transformer.h"
 
 namespace lockstep {
-namespace {
-
-nn::BlockLayers qwen3_block(const nn::Scope& block) {
-  const bool bias = block.shape().attention_bias;
-  nn::BlockLayers layers = nn::pre_norms(block);
-  layers.attention = std::make_unique<nn::Attention>(
-      block / "self_attn",
-      nn::AttentionOptions{.bias = bias, .output_bias = bias, .qk_norm = nn::QkNorm::each_head});
-  layers.mlp = std::make_unique<nn::FeedForward>(block / "mlp");
-  return layers;
-}
-
-}  // namespace
 
 Family qwen3_family() {
   return {
       .name = "qwen3",
       .architecture = "Qwen3ForCausalLM",
-      .build = [](nn::Model& model) { nn::add_transformer(model, qwen3_block); },
+      .build =
+          [](nn::Model& model) { nn::add_llama_like(model, {.qk_norm = nn::QkNorm::each_head}); },
       .fields = {"attention_bias", "sliding_window", "max_window_layers", "layer_types"},
       .absent_keys = R"({"vocab_size": 151936, "hidden_size": 4096, "intermediate_size": 22016,
           "num_hidden_layers": 32, "num_attention_heads": 32, "max_position_embeddings": 32768,

@@ -104,15 +104,16 @@ void add_transformer(Model& model, const std::function<BlockLayers(const Scope& 
   });
 }
 
-void add_llama(Model& model) {
-  add_transformer(model, [](const Scope& block) {
-    const ModelShape& shape = block.shape();
+void add_llama(Model& model) { add_llama_like(model, {}); }
+
+void add_llama_like(Model& model, const LlamaOptions& options) {
+  const bool bias = model.options().shape.attention_bias;
+  const AttentionOptions attention{
+      .bias = bias, .output_bias = bias && !options.unbiased_output, .qk_norm = options.qk_norm};
+  add_transformer(model, [&](const Scope& block) {
     BlockLayers layers = pre_norms(block);
-    layers.attention = std::make_unique<Attention>(
-        block / "self_attn",
-        AttentionOptions{.bias = shape.attention_bias, .output_bias = shape.attention_bias});
-    layers.mlp =
-        std::make_unique<FeedForward>(block / "mlp", FeedForwardOptions{.bias = shape.mlp_bias});
+    layers.attention = std::make_unique<Attention>(block / "self_attn", attention);
+    layers.mlp = sparse_or_dense(block / "mlp", options.mixture);
     return layers;
   });
 }
@@ -124,7 +125,7 @@ BlockLayers pre_norms(const Scope& block, const NormOptions& options) {
 
 std::unique_ptr<Sublayer> sparse_or_dense(const Scope& mlp, const MixtureOptions& options) {
   if (mlp.shape().is_sparse(mlp.layer())) return std::make_unique<MixtureOfExperts>(mlp, options);
-  return std::make_unique<FeedForward>(mlp);
+  return std::make_unique<FeedForward>(mlp, FeedForwardOptions{.bias = mlp.shape().mlp_bias});
 }
 
 }  // namespace lockstep::nn

@@ -26,6 +26,15 @@ void add_transformer(Model& model, const std::function<BlockLayers(const Scope& 
 // Llama's arrangement, with its names: a norm before attention, and one before the MLP.
 BlockLayers pre_norms(const Scope& block, const NormOptions& options = {});
 
+// Where a family's block differs from Llama's.
+struct LlamaOptions {
+  bool unbiased_output = false;  // attention_bias leaves out o
+  QkNorm qk_norm = QkNorm::none;
+  MixtureOptions mixture;
+};
+
+void add_llama_like(Model& model, const LlamaOptions& options);
+
 // A mixture of experts if the shape makes this layer sparse, and else a plain gated MLP.
 std::unique_ptr<Sublayer> sparse_or_dense(const Scope& mlp, const MixtureOptions& options = {});
 
