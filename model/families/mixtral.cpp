@@ -1,25 +1,13 @@
 #include "model/config/config_file.h"
 #include "model/family.h"
 #include "model/file_names.h"
-#include "model/layers/transformer.h"
 
 namespace lockstep {
-namespace {
-
-nn::BlockLayers mixtral_block(const nn::Scope& block) {
-  nn::BlockLayers layers = nn::pre_norms(block);
-  layers.attention = std::make_unique<nn::Attention>(block / "self_attn");
-  layers.mlp = nn::sparse_or_dense(block / "mlp");
-  return layers;
-}
-
-}  // namespace
 
 Family mixtral_family() {
   return {
       .name = "mixtral",
       .architecture = "MixtralForCausalLM",
-      .build = [](nn::Model& model) { nn::add_transformer(model, mixtral_block); },
       .fields = {"sliding_window", "num_experts", "num_experts_per_tok", "router_aux_loss_coef"},
       .defaults = R"({"rms_norm_eps": 1e-5, "rope_theta": 1e6, "num_experts": 8,
           "num_experts_per_tok": 2, "norm_topk_prob": true, "router_aux_loss_coef": 0.001})",

@@ -3,25 +3,13 @@
 #include "model/layers/transformer.h"
 
 namespace lockstep {
-namespace {
-
-nn::BlockLayers olmoe_block(const nn::Scope& block) {
-  const bool bias = block.shape().attention_bias;
-  nn::BlockLayers layers = nn::pre_norms(block);
-  layers.attention = std::make_unique<nn::Attention>(
-      block / "self_attn",
-      nn::AttentionOptions{.bias = bias, .output_bias = bias, .qk_norm = nn::QkNorm::all_heads});
-  layers.mlp = nn::sparse_or_dense(block / "mlp");
-  return layers;
-}
-
-}  // namespace
 
 Family olmoe_family() {
   return {
       .name = "olmoe",
       .architecture = "OlmoeForCausalLM",
-      .build = [](nn::Model& model) { nn::add_transformer(model, olmoe_block); },
+      .build =
+          [](nn::Model& model) { nn::add_llama_like(model, {.qk_norm = nn::QkNorm::all_heads}); },
       .fields = {"attention_bias", "clip_qkv", "num_experts", "num_experts_per_tok",
                  "norm_topk_prob", "router_aux_loss_coef"},
       .defaults = R"({"rms_norm_eps": 1e-5, "num_experts": 64, "num_experts_per_tok": 8,

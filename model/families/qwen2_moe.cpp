@@ -5,14 +5,9 @@
 namespace lockstep {
 namespace {
 
-nn::BlockLayers qwen2_moe_block(const nn::Scope& block) {
-  const bool bias = block.shape().attention_bias;
-  nn::BlockLayers layers = nn::pre_norms(block);
-  layers.attention =
-      std::make_unique<nn::Attention>(block / "self_attn", nn::AttentionOptions{.bias = bias});
-  layers.mlp = nn::sparse_or_dense(block / "mlp",
-                                   {.shared_expert = "shared_expert", .gated_shared_expert = true});
-  return layers;
+void build_qwen2_moe(nn::Model& model) {
+  const nn::MixtureOptions mixture{.shared_expert = "shared_expert", .gated_shared_expert = true};
+  nn::add_llama_like(model, {.unbiased_output = true, .mixture = mixture});
 }
 
 }  // namespace
@@ -21,7 +16,7 @@ Family qwen2_moe_family() {
   return {
       .name = "qwen2_moe",
       .architecture = "Qwen2MoeForCausalLM",
-      .build = [](nn::Model& model) { nn::add_transformer(model, qwen2_moe_block); },
+      .build = build_qwen2_moe,
       .is_sliding =
           [](const ModelShape& shape, int64_t layer) {
             return layer % 2 == 0 &&

@@ -3,25 +3,13 @@
 #include "model/layers/transformer.h"
 
 namespace lockstep {
-namespace {
-
-nn::BlockLayers qwen3_moe_block(const nn::Scope& block) {
-  const bool bias = block.shape().attention_bias;
-  nn::BlockLayers layers = nn::pre_norms(block);
-  layers.attention = std::make_unique<nn::Attention>(
-      block / "self_attn",
-      nn::AttentionOptions{.bias = bias, .output_bias = bias, .qk_norm = nn::QkNorm::each_head});
-  layers.mlp = nn::sparse_or_dense(block / "mlp");
-  return layers;
-}
-
-}  // namespace
 
 Family qwen3_moe_family() {
   return {
       .name = "qwen3_moe",
       .architecture = "Qwen3MoeForCausalLM",
-      .build = [](nn::Model& model) { nn::add_transformer(model, qwen3_moe_block); },
+      .build =
+          [](nn::Model& model) { nn::add_llama_like(model, {.qk_norm = nn::QkNorm::each_head}); },
       .fields = {"attention_bias", "sliding_window", "num_experts", "num_experts_per_tok",
                  "moe_intermediate_size", "norm_topk_prob", "router_aux_loss_coef",
                  "decoder_sparse_step", "mlp_only_layers"},
