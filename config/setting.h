@@ -33,6 +33,8 @@ struct Setting {
   std::filesystem::path path() const;
   // A single value stands for a list of one, and null for an empty list.
   std::vector<Setting> items() const;
+  // One of a map's items.
+  Setting entry(const YamlValue& item) const { return {key + '.' + item.key, item, locate, base}; }
 
   // "<place>: <key> <problem>"
   [[noreturn]] void refuse_because(std::string_view problem) const;

@@ -89,4 +89,34 @@ ValueKind<std::optional<T>> or_auto(const ValueKind<T>& kind) {
           }};
 }
 
+// A single value stands for a list of one, and null for an empty list.
+template <typename T>
+ValueKind<std::vector<T>> list_of(const ValueKind<T>& kind, const char* separator = ", ") {
+  return {[read = kind.read](const Setting& setting) {
+            std::vector<T> list;
+            for (const Setting& item : setting.items()) list.push_back(read(item));
+            return list;
+          },
+          [write = kind.write, separator](const std::vector<T>& list) {
+            std::string text;
+            for (const T& item : list) text += (text.empty() ? "" : separator) + write(item);
+            return '[' + text + ']';
+          }};
+}
+
+// A number, or auto to let the planner choose one at each launch. Auto leaves `value` as it is.
+inline Key chosen_key(std::string name, int64_t& value, bool& chooses,
+                      const ValueKind<int64_t>& kind) {
+  const ValueKind<std::optional<int64_t>> either = or_auto(kind);
+  return {std::move(name),
+          [&value, &chooses, read = either.read](const Setting& setting) {
+            const std::optional<int64_t> given = read(setting);
+            chooses = !given;
+            value = given.value_or(value);
+          },
+          [&value, &chooses, write = either.write] {
+            return write(chooses ? std::nullopt : std::optional(value));
+          }};
+}
+
 }  // namespace lockstep

@@ -1,12 +1,17 @@
+#include <fmt/format.h>
+
 #include <ctime>
 #include <iomanip>
+#include <nlohmann/json.hpp>
 #include <sstream>
+#include <string>
 
-#include "config/keys/json_object.h"
-#include "config/keys/row_ranges.h"
 #include "config/keys/sections.h"
 #include "config/keys/source_list.h"
+#include "config/value_kinds.h"
+#include "core/json.h"
 #include "data/chat/chat_template.h"
+#include "data/skipped_rows.h"
 
 namespace lockstep {
 namespace {
@@ -65,6 +70,66 @@ ValueKind<std::optional<T>> auto_or_former(const ValueKind<T>& kind, T former,
           }};
 }
 
+RowRange read_row_range(const Setting& setting) {
+  constexpr uint64_t kLastRow = uint64_t{1} << 53;
+  const std::vector<Setting> ends = setting.items();
+  if (ends.empty() || ends.size() > 2) {
+    setting.refuse_because("takes rows' numbers and ranges [first, last], like [7, [1200, 1207]]");
+  }
+  const RowRange range{static_cast<int64_t>(ends.front().whole_number(0, kLastRow)),
+                       static_cast<int64_t>(ends.back().whole_number(0, kLastRow))};
+  if (range.last < range.first) {
+    setting.refuse_because(fmt::format("has the range [{}, {}], which ends before it begins",
+                                       range.first, range.last));
+  }
+  return range;
+}
+
+// A list of rows' numbers and of ranges [first, last].
+ValueKind<RowRanges> row_ranges() {
+  const auto list = list_of<RowRange>({read_row_range, [](const RowRange& range) {
+                                         return fmt::format("[{}, {}]", range.first, range.last);
+                                       }});
+  return {
+      [read = list.read](const Setting& setting) { return SkippedRows(read(setting)).ranges(); },
+      list.write};
+}
+
+using OrderedJson = nlohmann::ordered_json;
+
+// No key says what type is meant, so the spelling decides, as in YAML 1.2.
+OrderedJson scalar_as_json(const Setting& setting) {
+  std::string text = setting.text();
+  if (setting.value.quoted) return text;
+  if (text == "true" || text == "True" || text == "TRUE") return true;
+  if (text == "false" || text == "False" || text == "FALSE") return false;
+  OrderedJson number = OrderedJson::parse(text, nullptr, false);
+  return number.is_number() ? number : OrderedJson(text);
+}
+
+OrderedJson setting_as_json(const Setting& setting) {
+  if (setting.is_null()) return nullptr;
+  if (setting.value.kind == YamlValue::Kind::scalar) return scalar_as_json(setting);
+  const bool is_map = setting.value.kind == YamlValue::Kind::map;
+  OrderedJson all = is_map ? OrderedJson::object() : OrderedJson::array();
+  for (const YamlValue& item : setting.value.items) {
+    OrderedJson& place = is_map ? all[item.key] : all.emplace_back();
+    place = setting_as_json({setting.key, item, setting.locate, setting.base});
+  }
+  return all;
+}
+
+// Any YAML map, kept as the text of a JSON object in the order written.
+ValueKind<std::string> any_map() {
+  const auto read = [](const Setting& setting) -> std::string {
+    if (setting.is_null()) return "{}";
+    if (setting.value.kind != YamlValue::Kind::map)
+      setting.refuse_as_not("a map of names to values");
+    return dump_json(setting_as_json(setting));
+  };
+  return {read, [](const std::string& json) { return json; }};
+}
+
 }  // namespace
 
 std::vector<Key> data_keys(DataOptions& data) {
@@ -89,7 +154,7 @@ std::vector<Key> data_keys(DataOptions& data) {
       key("data.bos_token", data.bos_token, or_null(text())),
       key("data.eos_token", data.eos_token, or_null(text())),
       key("data.chat_template", data.chat_template, template_name_or_file()),
-      key("data.chat_template_kwargs", data.chat_template_kwargs, json_object()),
+      key("data.chat_template_kwargs", data.chat_template_kwargs, any_map()),
       key("data.chat_template_date", data.chat_template_date, day_or_auto()),
       key("data.parse_special_tokens", data.parse_special_tokens,
           auto_or_former(boolean(), false, data)),

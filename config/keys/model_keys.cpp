@@ -20,7 +20,7 @@ std::optional<RopeScaling> read_rope_scaling(const Setting& setting) {
   }
   nlohmann::json object = nlohmann::json::object();
   for (const YamlValue& entry : setting.value.items) {
-    const Setting part{setting.key + '.' + entry.key, entry, setting.locate, setting.base};
+    const Setting part = setting.entry(entry);
     if (part.is_null()) continue;
     if (entry.key == "rope_type" || entry.key == "type") {
       object[entry.key] = part.text();
@@ -41,6 +41,14 @@ std::optional<RopeScaling> read_rope_scaling(const Setting& setting) {
 }
 
 template <typename T>
+ValueKind<std::vector<T>> null_if_empty(const ValueKind<T>& item) {
+  const auto kind = list_of(item, ",");
+  return {kind.read, [write = kind.write](const std::vector<T>& list) {
+            return list.empty() ? "null" : write(list);
+          }};
+}
+
+template <typename T>
 ValueKind<T> kind_of(const ShapeField& field) {
   if constexpr (std::is_same_v<T, int64_t>) {
     return whole_number(std::lround(field.least), std::lround(field.most));
@@ -48,12 +56,7 @@ ValueKind<T> kind_of(const ShapeField& field) {
                        std::is_same_v<T, std::optional<double>>) {
     return or_null(kind_of<typename T::value_type>(field));
   } else if constexpr (requires(T list) { list.emplace_back(); }) {
-    return {[read = kind_of<typename T::value_type>(field).read](const Setting& setting) {
-              T list;
-              for (const Setting& item : setting.items()) list.push_back(read(item));
-              return list;
-            },
-            [](const T& list) { return list.empty() ? "null" : nlohmann::json(list).dump(); }};
+    return null_if_empty(kind_of<typename T::value_type>(field));
   } else if constexpr (std::is_same_v<T, double>) {
     return number(field.least, field.most);
   } else if constexpr (std::is_same_v<T, bool>) {
@@ -72,24 +75,13 @@ Key shape_key(const ShapeField& field, T& member) {
 }
 
 ValueKind<std::vector<std::string>> projection_names() {
-  const auto read = [](const Setting& setting) {
-    std::vector<std::string> names;
-    for (const Setting& item : setting.items()) names.push_back(item.text());
-    if (names.empty() && !setting.is_null()) setting.refuse_because("names no projection");
-    return names;
+  const auto kind = null_if_empty(text());
+  const auto read = [read_list = kind.read](const Setting& setting) {
+    if (setting.items().empty() && !setting.is_null())
+      setting.refuse_because("names no projection");
+    return read_list(setting);
   };
-  return {read, [](const std::vector<std::string>& names) {
-            return names.empty() ? "null" : nlohmann::json(names).dump();
-          }};
-}
-
-ValueKind<std::vector<std::string>> module_names() {
-  const auto read = [](const Setting& setting) {
-    std::vector<std::string> names;
-    for (const Setting& item : setting.items()) names.push_back(item.text());
-    return names;
-  };
-  return {read, projection_names().write};
+  return {read, kind.write};
 }
 
 // Empty for `auto` too, which is settled later.
@@ -144,7 +136,7 @@ std::vector<Key> lora_keys(LoraOptions& lora) {
           key("lora.alpha", lora.alpha, or_unset(number(1 / kMostLoraAlpha, kMostLoraAlpha))),
           key("lora.targets", lora.targets, projection_names()),
           key("lora.dropout", lora.dropout, number(0, 0.999)),
-          key("lora.modules_to_save", lora.modules_to_save, module_names()),
+          key("lora.modules_to_save", lora.modules_to_save, null_if_empty(text())),
           key("lora.trainable_token_indices", lora.trainable_token_indices, token_indices())};
 }
 

@@ -1,4 +1,3 @@
-#include "config/keys/chosen_key.h"
 #include "config/keys/sections.h"
 
 namespace lockstep {

@@ -1,4 +1,3 @@
-#include <fmt/ranges.h>
 
 #include "config/keys/sections.h"
 
@@ -8,20 +7,6 @@ namespace {
 // Each step sorts its window, and each checkpoint holds it.
 constexpr int64_t kLeastWindow = 10;
 constexpr int64_t kMostWindow = 1000;
-
-ValueKind<std::vector<int64_t>> step_list() {
-  const auto read = [](const Setting& setting) {
-    std::vector<int64_t> steps;
-    for (const Setting& item : setting.items()) {
-      steps.push_back(static_cast<int64_t>(item.whole_number(1, kMostSteps)));
-    }
-    return steps;
-  };
-  const auto write = [](const std::vector<int64_t>& steps) {
-    return fmt::format("[{}]", fmt::join(steps, ", "));
-  };
-  return {read, write};
-}
 
 // Null turns it off, as it does checkpoint.every.
 ValueKind<std::optional<double>> minutes_between_saves() {
@@ -51,10 +36,8 @@ std::vector<Key> run_keys(RunOptions& run) {
   };
 }
 
-std::vector<Key> monitor_keys(Config& config) {
-  CheckpointOptions& checkpoint = config.checkpoint;
-  EvalOptions& eval = config.eval;
-  MonitorOptions& monitor = config.monitor;
+std::vector<Key> monitor_keys(CheckpointOptions& checkpoint, EvalOptions& eval,
+                              MonitorOptions& monitor) {
   return {
       key("checkpoint.every", checkpoint.every, or_off(whole_number(0, kMostSteps), 0)),
       key("checkpoint.every_minutes", checkpoint.every_minutes, minutes_between_saves()),
@@ -70,7 +53,7 @@ std::vector<Key> monitor_keys(Config& config) {
       key("monitor.alert_command", monitor.alert_command, private_text()),
       key("monitor.alert_timeout_seconds", monitor.alert_timeout_seconds,
           number(kLeastTime, kMostTime)),
-      key("monitor.trace_steps", monitor.trace_steps, step_list()),
+      key("monitor.trace_steps", monitor.trace_steps, list_of(whole_number(1, kMostSteps))),
       key("monitor.tensorboard", monitor.tensorboard, boolean()),
   };
 }

@@ -28,7 +28,7 @@ std::vector<Key> train_keys(TrainOptions& train);
 std::vector<Key> objective_keys(DistillOptions& distill, DpoOptions& dpo);
 std::vector<Key> optim_keys(OptimOptions& optim);
 std::vector<Key> parallel_keys(ParallelOptions& parallel);
-// Those of checkpoint, eval and monitor.
-std::vector<Key> monitor_keys(Config& config);
+std::vector<Key> monitor_keys(CheckpointOptions& checkpoint, EvalOptions& eval,
+                              MonitorOptions& monitor);
 
 }  // namespace lockstep

@@ -10,10 +10,6 @@
 namespace lockstep {
 namespace {
 
-Setting entry_of(const Setting& map, const YamlValue& entry) {
-  return {map.key + '.' + entry.key, entry, map.locate, map.base};
-}
-
 FieldColumns read_field_columns(const Setting& setting) {
   if (setting.is_null()) return {};
   if (setting.value.kind != YamlValue::Kind::map) {
@@ -21,7 +17,7 @@ FieldColumns read_field_columns(const Setting& setting) {
   }
   FieldColumns fields;
   for (const YamlValue& entry : setting.value.items) {
-    const Setting field = entry_of(setting, entry);
+    const Setting field = setting.entry(entry);
     if (std::ranges::count(kRecordFields, entry.key, &RecordField::name) == 0) {
       std::vector<std::string_view> names(kRecordFields.size());
       std::ranges::transform(kRecordFields, names.begin(), &RecordField::name);
@@ -29,8 +25,7 @@ FieldColumns read_field_columns(const Setting& setting) {
           "is no field of a record; write `FIELD: your column`, where FIELD is one of {}",
           fmt::join(names, ", ")));
     }
-    std::vector<std::string>& columns = fields[entry.key];
-    for (const Setting& column : field.items()) columns.push_back(column.text());
+    fields[entry.key] = list_of(text()).read(field);
   }
   return fields;
 }
@@ -38,11 +33,9 @@ FieldColumns read_field_columns(const Setting& setting) {
 std::string field_columns_json(const FieldColumns& fields) {
   std::vector<std::string> entries;
   for (const auto& [field, columns] : fields) {
-    std::vector<std::string> names(columns.size());
-    std::ranges::transform(columns, names.begin(), json_string);
-    const std::string value = names.empty()       ? "null"
-                              : names.size() == 1 ? names[0]
-                                                  : fmt::format("[{}]", fmt::join(names, ", "));
+    const std::string value = columns.empty()       ? "null"
+                              : columns.size() == 1 ? json_string(columns[0])
+                                                    : list_of(text()).write(columns);
     entries.push_back(json_string(field) + ": " + value);
   }
   return fmt::format("{{{}}}", fmt::join(entries, ", "));
@@ -57,7 +50,7 @@ SourceOptions read_source_entry(const Setting& source) {
   if (source.value.kind != YamlValue::Kind::map) return {read_source_path(source)};
   SourceOptions options;
   for (const YamlValue& entry : source.value.items) {
-    const Setting part = entry_of(source, entry);
+    const Setting part = source.entry(entry);
     if (entry.key == "path") {
       options.path = read_source_path(part);
     } else if (entry.key == "fields") {
@@ -86,17 +79,7 @@ std::string source_entry_json(const SourceOptions& source) {
 }  // namespace
 
 ValueKind<std::vector<SourceOptions>> source_list() {
-  const auto read = [](const Setting& setting) {
-    std::vector<SourceOptions> list;
-    for (const Setting& item : setting.items()) list.push_back(read_source_entry(item));
-    return list;
-  };
-  const auto write = [](const std::vector<SourceOptions>& list) {
-    std::vector<std::string> entries(list.size());
-    std::ranges::transform(list, entries.begin(), source_entry_json);
-    return fmt::format("[{}]", fmt::join(entries, ", "));
-  };
-  return {read, write};
+  return list_of<SourceOptions>({read_source_entry, source_entry_json});
 }
 
 ValueKind<FieldColumns> field_columns() { return {read_field_columns, field_columns_json}; }

@@ -1,6 +1,5 @@
 #include <cmath>
 
-#include "config/keys/chosen_key.h"
 #include "config/keys/sections.h"
 
 namespace lockstep {

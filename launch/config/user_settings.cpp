@@ -54,7 +54,7 @@ class Flattener {
     if (section.is_null()) return;
     if (section.value.kind != Kind::map) section.refuse_as_not("a section of `key: value` lines");
     for (const YamlValue& entry : section.value.items) {
-      add({section.key + '.' + entry.key, entry, section.locate, section.base}, layer);
+      add(section.entry(entry), layer);
     }
   }
 
