@@ -15,7 +15,6 @@
 #include "job/mpirun.h"
 #include "launch/command_line.h"
 #include "launch/program.h"
-#include "launch/ranks_flag.h"
 #include "train/loop/stop_request.h"
 
 namespace lockstep {

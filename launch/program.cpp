@@ -16,7 +16,7 @@
 #include "job/launcher_link.h"
 #include "launch/command.h"
 #include "launch/command_line.h"
-#include "launch/ranks_flag.h"
+#include "launch/flag_values.h"
 
 namespace lockstep {
 namespace {
@@ -82,14 +82,22 @@ void ignore_file_size_signal() {
   require(std::signal(SIGXFSZ, SIG_IGN) != SIG_ERR, "cannot ignore SIGXFSZ");
 }
 
+int ranks_wanted(const Invocation& call) {
+  constexpr int64_t kMostLocalRanks = 512;
+  return static_cast<int>(whole_flag(call, kRanksFlag, 1, kMostLocalRanks, call.world.size()));
+}
+
 std::vector<Command> all_commands() {
   std::vector<Command> commands = {init_command(),     train_command(),  plan_command(),
                                    prepare_command(),  cache_command(),  eval_command(),
                                    generate_command(), batch_command(),  tokenize_command(),
                                    export_command(),   replay_command(), report_command(),
                                    selfcheck_command()};
+  const Argument ranks{
+      kRanksFlag, Argument::Kind::optional, "N",
+      "Start N ranks on this machine: one for each GPU, or on CPUs a share of the cores each"};
   for (Command& command : commands) {
-    if (command.on_every_rank) command.arguments.push_back(ranks_argument());
+    if (command.on_every_rank) command.arguments.push_back(ranks);
   }
   return commands;
 }

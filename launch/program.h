@@ -29,6 +29,11 @@ void occupy_closed_streams();
 // A write past `ulimit -f` then fails with a message, as on a full disk.
 void ignore_file_size_signal();
 
+// The flag that every command has which runs on every rank.
+constexpr const char* kRanksFlag = "--ranks";
+// Without the flag, as many as there are.
+int ranks_wanted(const Invocation& call);
+
 // In the order of --help.
 std::vector<Command> all_commands();
 

@@ -1,7 +1,6 @@
 #include "launch/starter_config.h"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include "config/value_kinds.h"
 
@@ -11,7 +10,7 @@ namespace {
 constexpr std::string_view kPretrainingStart = R"(# Pretrains a new model.
 {usage}
 model:
-  family: llama             # or mistral, qwen2, qwen3, gpt2, deepseek_v3
+  family: llama             # or qwen3, gemma2, mixtral or another of docs/models.md
   hidden_size: 256          # these sizes suit a few CPU cores; GPT-2 has 768, 12 and 12
   num_hidden_layers: 4
   num_attention_heads: 4
@@ -34,10 +33,10 @@ train:
   recompute: none           # selective or full trade time for memory
 
 optim:
-  lr: 1e-3                  # AdamW's peak rate; larger models want less, such as 3e-4
+  lr: 1e-3                  # the peak learning rate; larger models want less, such as 3e-4
   warmup_steps: 20          # a few percent of the run
   schedule: cosine          # or constant, linear, wsd
-  min_lr: 1e-5              # the rate at the end
+  min_lr: 1e-5              # the learning rate at the end
   weight_decay: 0.1
 )";
 
@@ -72,8 +71,8 @@ train:
   recompute: none           # selective or full trade time for memory
 
 optim:
-  lr: 2e-5                  # AdamW's peak rate
-  warmup_ratio: 0.03        # the share of the run in which the rate rises
+  lr: 2e-5                  # the peak learning rate
+  warmup_ratio: 0.03        # the share of the run in which the learning rate rises
   schedule: cosine          # or constant, linear, wsd
   weight_decay: 0
 )";
@@ -112,13 +111,6 @@ constexpr std::string_view kSampleCompletions =
 {"prompt": "Why are leaves green?", "completion": " They take in red and blue light."}
 )";
 
-std::string yaml_list(const std::vector<std::string>& paths) {
-  std::vector<std::string> quoted;
-  quoted.reserve(paths.size());
-  for (const std::string& path : paths) quoted.push_back(json_string(path));
-  return fmt::format("[{}]", fmt::join(quoted, ", "));
-}
-
 }  // namespace
 
 std::string starter_config(const Starter& starter) {
@@ -126,7 +118,8 @@ std::string starter_config(const Starter& starter) {
   const std::string start = fmt::format(
       fmt::runtime(starter.model ? kFineTuningStart : kPretrainingStart),
       fmt::arg("usage", kStarterUsage), fmt::arg("model", json_string(starter.model.value_or(""))),
-      fmt::arg("train", yaml_list(starter.train)), fmt::arg("valid", yaml_list(starter.valid)),
+      fmt::arg("train", json_array(starter.train).text),
+      fmt::arg("valid", json_array(starter.valid).text),
       fmt::arg("tokenizer", starter.tokenizer ? json_string(*starter.tokenizer) : usual_tokenizer),
       fmt::arg("seq_len", starter.seq_len));
   return start + std::string(kStarterEnd);

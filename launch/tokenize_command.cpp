@@ -1,10 +1,9 @@
-#include "launch/command.h"
-
 #include "core/cgroups.h"
 #include "core/output.h"
 #include "data/tokenizer/read_tokenizer.h"
 #include "data/tokenizer/tokenize_file.h"
 #include "hub/models.h"
+#include "launch/command.h"
 #include "launch/flag_values.h"
 
 namespace lockstep {
@@ -12,12 +11,9 @@ namespace {
 
 constexpr int kMostTokenizeThreads = 1024;
 
-int tokenize_threads(const Invocation& call) {
-  return static_cast<int>(whole_flag(call, "--threads", 1, kMostTokenizeThreads, usable_cpus()));
-}
-
 ExitStatus run_tokenize(const Invocation& call) {
-  TokenizeOptions options{.decode = call.has("--decode"), .threads = tokenize_threads(call)};
+  const int64_t threads = whole_flag(call, "--threads", 1, kMostTokenizeThreads, usable_cpus());
+  TokenizeOptions options{.decode = call.has("--decode"), .threads = static_cast<int>(threads)};
   if (call.has("--text-field")) options.text_field = call.value("--text-field");
   if (call.has("--special-as-text")) options.special = SpecialText::stays_text;
   const std::string name = call.value("--tokenizer");

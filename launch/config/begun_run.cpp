@@ -1,11 +1,24 @@
 #include "launch/config/begun_run.h"
 
-#include <array>
-#include <string>
-
 #include "checkpoint/catalog.h"
+#include "core/file.h"
+#include "data/chat/chat_sources.h"
 
 namespace lockstep {
+namespace {
+
+constexpr const char* kDateKey = "data.chat_template_date";
+
+// A fork goes on through its parent's rows. What is damaged is reported when the run starts.
+std::optional<Settings> settings_of_parent(const std::filesystem::path& parent) {
+  try {
+    return read_manifest(parent).identity.settings;
+  } catch (const InputError&) {
+    return settings_of_run(parent);
+  }
+}
+
+}  // namespace
 
 std::optional<Settings> settings_of_run(const std::filesystem::path& run_dir) {
   // What is damaged is reported when the run starts.
@@ -29,9 +42,7 @@ void keep_defaults(Config& config, const std::optional<Settings>& begun,
   int64_t& version = config.run.defaults_version;
   if (begun) {
     const std::string stored = begun->contains(kKey) ? begun->at(kKey) : "1";
-    const int64_t kept = UserSettings(std::array{fmt::format("{}={}", kKey, stored)})
-                             .to_config()
-                             .run.defaults_version;
+    const int64_t kept = config_with(kKey, stored).run.defaults_version;
     if (settings.given(kKey) != nullptr && version != kept) {
       settings.refuse_key(kKey, fmt::format("is {}, but the run in {} began with {}", version,
                                             config.run.dir.string(), kept));
@@ -43,6 +54,26 @@ void keep_defaults(Config& config, const std::optional<Settings>& begun,
     config.train.chooses_micro_batch |= settings.given("train.micro_batch") == nullptr;
     config.parallel.chooses_zero_stage |= settings.given("parallel.zero_stage") == nullptr;
   }
+}
+
+void resolve_chat_settings(Config& config, const std::optional<Settings>& begun) {
+  DataOptions& data = config.data;
+  const std::filesystem::path kept =
+      config.run.dir / "kept" / kTokenizerFolder / "chat_template.jinja";
+  if (begun && !is_chat_template_name(data.chat_template) && !path_exists(data.chat_template) &&
+      path_exists(kept)) {
+    data.chat_template = kept;
+  }
+
+  if (data.defaults_version == 1 || !data.chat_template_date.empty() ||
+      !chat_template_reads_date(data))
+    return;
+  const std::optional<Settings> earlier =
+      begun || !config.run.fork_from ? begun : settings_of_parent(*config.run.fork_from);
+  if (earlier && earlier->contains(kDateKey)) {
+    data.chat_template_date = config_with(kDateKey, earlier->at(kDateKey)).data.chat_template_date;
+  }
+  if (data.chat_template_date.empty()) data.chat_template_date = todays_date();
 }
 
 }  // namespace lockstep

@@ -11,8 +11,7 @@
 #include "data/chat/chat_template.h"
 #include "hub/datasets.h"
 #include "launch/config/hub_files.h"
-#include "launch/config/resolve_model.h"
-#include "launch/config/resolve_quantization.h"
+#include "launch/config/resolve.h"
 #include "launch/config/user_settings.h"
 
 namespace lockstep {

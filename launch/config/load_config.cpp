@@ -8,10 +8,8 @@
 #include "core/text.h"
 #include "data/row_rules.h"
 #include "launch/config/begun_run.h"
-#include "launch/config/chat_settings.h"
 #include "launch/config/hub_files.h"
-#include "launch/config/resolve_model.h"
-#include "launch/config/resolve_objective.h"
+#include "launch/config/resolve.h"
 #include "launch/config/user_settings.h"
 #include "model/family.h"
 

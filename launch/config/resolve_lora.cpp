@@ -1,5 +1,3 @@
-#include "launch/config/resolve_lora.h"
-
 #include <fmt/ranges.h>
 
 #include <algorithm>
@@ -8,6 +6,7 @@
 #include <vector>
 
 #include "core/error.h"
+#include "launch/config/resolve.h"
 #include "model/lora.h"
 #include "model/parameters.h"
 #include "model/saved_modules.h"

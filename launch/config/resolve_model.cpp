@@ -1,5 +1,3 @@
-#include "launch/config/resolve_model.h"
-
 #include <optional>
 
 #include "checkpoint/kept_files.h"
@@ -7,10 +5,7 @@
 #include "core/error.h"
 #include "core/file.h"
 #include "data/tokenizer.h"
-#include "launch/config/resolve_lora.h"
-#include "launch/config/resolve_quantization.h"
-#include "launch/config/resolve_shape.h"
-#include "launch/config/resolve_tokens.h"
+#include "launch/config/resolve.h"
 #include "model_io/model_config.h"
 #include "model_io/model_folder.h"
 

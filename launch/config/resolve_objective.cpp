@@ -1,5 +1,3 @@
-#include "launch/config/resolve_objective.h"
-
 #include <algorithm>
 #include <optional>
 
@@ -7,6 +5,7 @@
 #include "core/error.h"
 #include "core/file.h"
 #include "data/tokenizer.h"
+#include "launch/config/resolve.h"
 
 namespace lockstep {
 namespace {

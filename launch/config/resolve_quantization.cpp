@@ -1,9 +1,8 @@
-#include "launch/config/resolve_quantization.h"
-
 #include <fmt/format.h>
 
 #include "checkpoint/stored_model.h"
 #include "core/error.h"
+#include "launch/config/resolve.h"
 #include "model/quantized_weights.h"
 
 namespace lockstep {

@@ -1,10 +1,9 @@
-#include "launch/config/resolve_shape.h"
-
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "core/error.h"
 #include "core/integers.h"
+#include "launch/config/resolve.h"
 #include "model/config/rope_json.h"
 #include "model/config/shape_fields.h"
 #include "model/family.h"

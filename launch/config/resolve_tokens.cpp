@@ -1,5 +1,3 @@
-#include "launch/config/resolve_tokens.h"
-
 #include <fmt/ranges.h>
 
 #include <algorithm>
@@ -16,11 +14,13 @@
 #include "data/chat/chat_template.h"
 #include "data/tokenizer.h"
 #include "launch/config/begun_run.h"
+#include "launch/config/resolve.h"
 #include "model/saved_modules.h"
 #include "model/token_tables.h"
 #include "model/untrained_rows.h"
 #include "monitor/logs/run_files.h"
 
+// What a run does about tokens that its starting model has no rows for, or has never learnt.
 namespace lockstep {
 namespace {
 
@@ -129,8 +129,7 @@ std::string rows_notice(const TokenIds& ids, const std::optional<Tokenizer>& tok
 
 TokenIds rows_in(const Settings& settings) {
   if (!settings.contains(kRowsKey)) return {};
-  const UserSettings recorded(std::array{fmt::format("{}={}", kRowsKey, settings.at(kRowsKey))});
-  return recorded.to_config().model.lora.trainable_token_indices;
+  return config_with(kRowsKey, settings.at(kRowsKey)).model.lora.trainable_token_indices;
 }
 
 // A launch that ended before its first step binds no setting, and may have had no LoRA.

@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
 #include <set>
 #include <utility>
 #include <vector>
@@ -231,6 +232,10 @@ const Setting* UserSettings::given(const std::string& key) const { return given_
 void UserSettings::refuse_key(const std::string& key, std::string_view problem) const {
   if (const auto set = by_key_.find(key); set != by_key_.end()) set->second.refuse_because(problem);
   refuse("{}: {} {}", file_.string(), key, problem);
+}
+
+Config config_with(const std::string& key, const std::string& json) {
+  return UserSettings(std::array{key + '=' + json}).to_config();
 }
 
 }  // namespace lockstep

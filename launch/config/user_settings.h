@@ -50,4 +50,7 @@ class UserSettings {
   std::vector<std::string> passed_over_;
 };
 
+// The defaults, but for one key that has this value as a run stores it.
+Config config_with(const std::string& key, const std::string& json);
+
 }  // namespace lockstep
