@@ -2,7 +2,6 @@
 
 #include <omp.h>
 
-#include "api/errors.h"
 #include "checkpoint/same_input.h"
 #include "core/error.h"
 

@@ -1,10 +1,14 @@
 #pragma once
 
+#include <lockstep/lockstep.h>
+
 #include <array>
 #include <csignal>
+#include <exception>
 #include <memory>
 
 #include "job/world.h"
+#include "launch/program.h"
 
 // What a library must mind, and the program need not: the process is someone else's.
 namespace lockstep {
@@ -27,5 +31,22 @@ class HostSettings {
   std::array<struct sigaction, kSignals.size()> handlers_{};
   int threads_;
 };
+
+[[noreturn]] inline void throw_public_error(const Cause& cause) {
+  if (cause.status == ExitStatus::bad_input) throw BadInput(cause.message);
+  throw Failure(cause.message);
+}
+
+// Lets out no exception but the two that the library's users know.
+template <typename Work>
+auto with_public_errors(const Work& work) {
+  try {
+    return work();
+  } catch (const Failure&) {
+    throw;
+  } catch (const std::exception& error) {
+    throw_public_error(cause_of(error));
+  }
+}
 
 }  // namespace lockstep

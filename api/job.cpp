@@ -1,3 +1,4 @@
+#include <fmt/format.h>
 #include <lockstep/lockstep.h>
 
 #include <atomic>
@@ -5,17 +6,16 @@
 #include <nlohmann/json.hpp>
 #include <sstream>
 
-#include "api/errors.h"
 #include "api/host_process.h"
-#include "api/run_config.h"
 #include "core/clock.h"
-#include "core/error.h"
 #include "core/file.h"
 #include "core/output.h"
 #include "job/agreement.h"
 #include "job/slurm.h"
 #include "launch/command.h"
+#include "launch/config/load_config.h"
 #include "launch/versions/versions.h"
+#include "monitor/logs/run_files.h"
 #include "plan/launch_planner.h"
 #include "train/loop/train.h"
 
@@ -64,13 +64,34 @@ std::vector<TextSample> samples_in(const std::string& json_lines) {
 }
 
 Fields stored_summary(const Config& config, World& world) {
-  return Fields(on_root(
-      world, [&] { return read_file(config.run.dir / "summary.json", kMostSummaryBytes); }));
+  return Fields(
+      on_root(world, [&] { return read_file(config.run.dir / kRunSummary, kMostSummaryBytes); }));
 }
 
 }  // namespace
 
 std::string_view v1::version() { return own_version(); }
+
+struct RunConfig::State {
+  Config config;
+};
+
+RunConfig::RunConfig(const std::filesystem::path& file_or_run,
+                     const std::vector<std::string>& overrides)
+    : state_(with_public_errors(
+          [&] { return std::make_shared<State>(State{load_config(file_or_run, overrides)}); })) {}
+
+std::filesystem::path RunConfig::run_dir() const { return state_->config.run.dir; }
+
+Fields RunConfig::values() const {
+  std::string members;
+  for (const auto& [key, json] : state_->config.values) {
+    members += fmt::format("{}\"{}\":{}", members.empty() ? "" : ",", key, json);
+  }
+  return Fields('{' + members + '}');
+}
+
+std::string RunConfig::yaml() const { return state_->config.yaml; }
 
 struct Job::State {
   // An exception on one of several ranks would leave the others waiting, so there abort() ends

@@ -4,6 +4,7 @@
 
 #include "checkpoint/checksum.h"
 #include "core/file.h"
+#include "core/json.h"
 #include "model/config/shape_fields.h"
 
 namespace lockstep {
@@ -52,10 +53,6 @@ namespace fs = std::filesystem;
 constexpr const char* kIdentityName = "run.json";
 constexpr int64_t kTextLimit = int64_t{1} << 31;
 
-std::string dump(const Json& value, int indent = -1) {
-  return value.dump(indent, ' ', false, Json::error_handler_t::replace);
-}
-
 // The first line of a manifest vouches for the rest.
 std::string first_line(std::string_view rest) {
   return fmt::format("{{\"checksum\": \"{}\",\n", checksum(rest));
@@ -66,7 +63,7 @@ void refuse_newer(const Json& document, const fs::path& file) {
   const auto version = document.find("format_version");
   if (version != document.end() && version->is_number() && *version > kFormatVersion) {
     refuse("{} has format version {}, and this Lockstep reads up to {}; use a newer Lockstep",
-           file.string(), dump(*version), kFormatVersion);
+           file.string(), dump_json(*version), kFormatVersion);
   }
 }
 
@@ -135,7 +132,7 @@ Json identity_json(const RunIdentity& identity) {
 
 Settings settings_of(const Json& object, const std::string& prefix) {
   Settings settings;
-  for (const auto& item : object.items()) settings[prefix + item.key()] = dump(item.value());
+  for (const auto& item : object.items()) settings[prefix + item.key()] = dump_json(item.value());
   return settings;
 }
 
@@ -153,7 +150,7 @@ RunIdentity parse_identity(const Json& object) {
   }
   if (object.contains("fork")) {
     const Json& fork = object["fork"];
-    identity.fork = ForkPoint{fork.at("step").get<int64_t>(), dump(fork.at("data_position"))};
+    identity.fork = ForkPoint{fork.at("step").get<int64_t>(), dump_json(fork.at("data_position"))};
   }
   return identity;
 }
@@ -168,8 +165,8 @@ DType parse_precision(const std::string& name, const fs::path& checkpoint) {
 Manifest parse_manifest(const Json& document, const fs::path& checkpoint) {
   Manifest manifest;
   document.at("counters").get_to(manifest.progress.counters);
-  manifest.progress.data_position = dump(document.at("data_position"));
-  if (document.contains("monitor")) manifest.progress.monitor = dump(document["monitor"]);
+  manifest.progress.data_position = dump_json(document.at("data_position"));
+  if (document.contains("monitor")) manifest.progress.monitor = dump_json(document["monitor"]);
   manifest.progress.spike_steps = document.value("spike_steps", std::vector<int64_t>());
   manifest.is_interim = document.value("interim", false);
   document.at("schedule").get_to(manifest.schedule);
@@ -205,7 +202,7 @@ bool has_nf4_base(const Manifest& manifest) {
 std::string manifest_text(const Manifest& manifest) {
   std::string rest;
   const auto add = [&](std::string_view key, const Json& value) {
-    rest += fmt::format(" \"{}\": {},\n", key, dump(value));
+    rest += fmt::format(" \"{}\": {},\n", key, dump_json(value));
   };
   add("format_version", kFormatVersion);
   add("counters", manifest.progress.counters);
@@ -220,7 +217,7 @@ std::string manifest_text(const Manifest& manifest) {
   add("tokens", tokens_json(manifest.tokens));
   add("run", identity_json(manifest.identity));
   add("config", manifest.config_yaml);
-  rest += fmt::format(" \"shards\": {}}}\n", dump(manifest.shards));
+  rest += fmt::format(" \"shards\": {}}}\n", dump_json(Json(manifest.shards)));
   return first_line(rest) + rest;
 }
 
@@ -241,13 +238,13 @@ Manifest read_manifest(const fs::path& checkpoint) {
   }
 }
 
-std::string shard_text(const Shard& shard) { return dump(shard); }
+std::string shard_text(const Shard& shard) { return dump_json(Json(shard)); }
 Shard parse_shard(std::string_view text) { return Json::parse(text).get<Shard>(); }
 
 void write_identity(const fs::path& run_folder, const RunIdentity& identity) {
   Json document = identity_json(identity);
   document["format_version"] = kFormatVersion;
-  replace_file(run_folder / kIdentityName, dump(document, 1) + '\n');
+  replace_file(run_folder / kIdentityName, dump_json(document, 1) + '\n');
 }
 
 bool has_identity(const fs::path& run_folder) { return fs::exists(run_folder / kIdentityName); }
@@ -281,7 +278,7 @@ RowRanges left_out_setting(const Settings& settings) {
   return ranges;
 }
 
-std::string compact_json(std::string_view value) { return dump(Json::parse(value)); }
+std::string compact_json(std::string_view value) { return dump_json(Json::parse(value)); }
 
 bool same_value(std::string_view one, std::string_view other) {
   return Json::parse(one) == Json::parse(other);

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "core/json.h"
 #include "core/text.h"
 #include "core/text_file.h"
 #include "core/utf8.h"
@@ -95,7 +96,7 @@ std::string row_as_json(const Corpus& corpus, const Row& row, int64_t number, in
                   {"sources", sources},
                   {"row_number", number}};
   // A file's name need not be UTF-8.
-  return line.dump(-1, ' ', true, Json::error_handler_t::replace) + '\n';
+  return dump_json(line, -1, true) + '\n';
 }
 
 std::string row_as_text(const Corpus& corpus, const Row& row, const Tokenizer* tokenizer) {

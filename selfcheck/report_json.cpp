@@ -1,5 +1,6 @@
 #include <nlohmann/json.hpp>
 
+#include "core/json.h"
 #include "selfcheck/report.h"
 
 namespace lockstep {
@@ -16,26 +17,27 @@ namespace {
 
 constexpr int kFormat = 1;
 
-// A library's message need not be UTF-8.
-std::string dump(const nlohmann::json& value) {
-  return value.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
-}
-
 }  // namespace
 
 Report gather_report(const RankReport& mine, World& world) {
   Report report;
-  for (const std::string& text : world.all_gather(dump(mine))) {
+  for (const std::string& text : world.all_gather(dump_json(nlohmann::json(mine)))) {
     report.push_back(nlohmann::json::parse(text).get<RankReport>());
   }
   return report;
 }
 
-std::string result_as_json(const Check& check) { return dump({{"check", check}}) + '\n'; }
-std::string result_as_json(const Speed& speed) { return dump({{"speed", speed}}) + '\n'; }
+std::string result_as_json(const Check& check) {
+  return dump_json(nlohmann::json{{"check", check}}) + '\n';
+}
+std::string result_as_json(const Speed& speed) {
+  return dump_json(nlohmann::json{{"speed", speed}}) + '\n';
+}
 
 std::string report_as_json(const Report& report) {
-  return dump({{"format", kFormat}, {"passed", passed(report)}, {"ranks", report}}) + '\n';
+  return dump_json(
+             nlohmann::json{{"format", kFormat}, {"passed", passed(report)}, {"ranks", report}}) +
+         '\n';
 }
 
 }  // namespace lockstep

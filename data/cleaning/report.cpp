@@ -7,6 +7,7 @@
 #include <span>
 #include <tuple>
 
+#include "core/json.h"
 #include "data/cache/token_store.h"
 #include "data/cleaning/cleaner.h"
 #include "data/records/source_notes.h"
@@ -74,7 +75,7 @@ ReportJson sources_json(const Corpus& corpus, const CleaningOptions& options) {
 // A file's name need not be UTF-8. Controls and bidirectional marks are escaped with all else that
 // is not ASCII only where a terminal is the reader.
 std::string json_line(const ReportJson& value, bool only_ascii) {
-  return value.dump(-1, ' ', only_ascii, ReportJson::error_handler_t::replace) + '\n';
+  return dump_json(value, -1, only_ascii) + '\n';
 }
 
 ReportJson place_json(const Source& source, const RecordPlace& place) {

@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/error.h"
+#include "core/json.h"
 #include "core/utf8.h"
 #include "data/cache/token_store.h"
 #include "data/document_counter.h"
@@ -178,9 +179,7 @@ void SourceNotes::note(const Document& document, bool spells_marker) {
   }
 }
 
-std::string notes_to_json(const SourceNotes& notes) {
-  return nlohmann::json(notes).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
-}
+std::string notes_to_json(const SourceNotes& notes) { return dump_json(nlohmann::json(notes)); }
 
 SourceNotes notes_of(const TokenStore& store) {
   nlohmann::json notes = nlohmann::json::parse(store.notes());

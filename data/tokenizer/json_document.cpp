@@ -1,6 +1,7 @@
 #include "data/tokenizer/json_document.h"
 
 #include "core/error.h"
+#include "core/json.h"
 #include "core/text.h"
 #include "data/tokenizer/bpe.h"
 
@@ -132,8 +133,6 @@ const nlohmann::json& member_or_null(const nlohmann::json& object, std::string_v
   return found == object.end() ? null : *found;
 }
 
-std::string settings_text(const nlohmann::json& settings) {
-  return settings.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + '\n';
-}
+std::string settings_text(const nlohmann::json& settings) { return dump_json(settings, 2) + '\n'; }
 
 }  // namespace lockstep
