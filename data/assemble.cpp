@@ -1,5 +1,7 @@
 #include "data/assemble.h"
 
+#include <utility>
+
 #include "core/integers.h"
 
 namespace lockstep {
@@ -43,6 +45,23 @@ StepBatch assemble(const Corpus& corpus, const StepRows& rows, const BatchLayout
     }
     count_row(corpus, rows.rows[row], rows.numbers[row], step);
   }
+  return step;
+}
+
+StepRows draw_step(RowStream& stream, int64_t global_batch, int64_t steps_done,
+                   const SkippedRows& left_out) {
+  const bool replaces = !stream.rules().epochs;
+  const int64_t used = steps_done * global_batch;
+  StepRows step;
+  step.first_row = step.end_row = replaces ? left_out.drawn_for(used) : used;
+  do {
+    for (Row& row : stream.next_step(global_batch - std::ssize(step.rows))) {
+      const int64_t number = step.end_row++;
+      if (left_out.contains(number)) continue;
+      step.rows.push_back(std::move(row));
+      step.numbers.push_back(number);
+    }
+  } while (replaces && std::ssize(step.rows) < global_batch);
   return step;
 }
 

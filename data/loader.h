@@ -9,10 +9,8 @@
 #include <vector>
 
 #include "core/text.h"
-#include "data/loader_options.h"
 #include "data/options.h"
 #include "data/rows.h"
-#include "data/source_fingerprint.h"
 
 namespace lockstep {
 

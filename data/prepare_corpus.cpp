@@ -8,7 +8,7 @@
 
 #include "core/error.h"
 #include "data/cache/cache_keys.h"
-#include "data/cache/partial_file.h"
+#include "data/cache/spool.h"
 #include "data/cache/store_writer.h"
 #include "data/cache/token_cache.h"
 #include "data/cleaning/cleaner.h"

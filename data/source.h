@@ -7,7 +7,6 @@
 #include <vector>
 
 #include "core/no_target.h"
-#include "data/long_documents.h"
 #include "data/source_kinds.h"
 
 namespace lockstep {
@@ -18,6 +17,18 @@ struct Origin {
   std::filesystem::path file;
   int64_t line = 0;  // from 1; a row of a Parquet file, or a document of a token file
 };
+
+// The documents of a source that are shuffled in pieces of one row, so that none fills many steps
+// in a row. The last piece of each stands for the document; the others are numbered through.
+struct LongDocuments {
+  std::vector<int64_t> documents;
+  std::vector<int64_t> first_pieces = {0};  // of each document, and then the count of all
+
+  int64_t pieces() const { return first_pieces.back(); }
+};
+
+// A document of more rows than this is long. Stored runs depend on it.
+constexpr int64_t kRowsOfLongDocument = 4;
 
 // The documents of one entry of data.train or data.valid, whole and in file order, so that nothing
 // here depends on the row length. They lie in a file, which copies share and any thread may

@@ -11,7 +11,6 @@
 
 #include "core/defaults_version.h"
 #include "data/options.h"
-#include "data/tokenizer/special_text.h"
 #include "data/tokenizer/tokenizer_files.h"
 
 namespace lockstep {

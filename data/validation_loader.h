@@ -6,8 +6,7 @@
 
 #include "core/text.h"
 #include "data/assemble.h"
-#include "data/loader_options.h"
-#include "data/source_fingerprint.h"
+#include "data/rows.h"
 
 namespace lockstep {
 

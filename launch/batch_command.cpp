@@ -1,5 +1,3 @@
-#include "launch/command.h"
-
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -9,9 +7,10 @@
 #include "config/value_kinds.h"
 #include "core/error.h"
 #include "core/output.h"
+#include "data/assemble.h"
 #include "data/read_corpus.h"
 #include "data/show_rows.h"
-#include "data/step_rows.h"
+#include "launch/command.h"
 #include "launch/config/load_config.h"
 #include "launch/flag_values.h"
 #include "monitor/logs/rollbacks.h"

@@ -1,17 +1,15 @@
-#include "launch/command.h"
-
 #include <span>
 #include <vector>
 
 #include "core/error.h"
 #include "core/file.h"
 #include "core/output.h"
-#include "data/cache/partial_file.h"
 #include "data/cache/read_access.h"
 #include "data/cache/spool.h"
 #include "data/cache/token_cache.h"
 #include "data/cleaning/report.h"
 #include "data/read_corpus.h"
+#include "launch/command.h"
 #include "launch/config/load_config.h"
 
 namespace lockstep {

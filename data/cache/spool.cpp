@@ -5,12 +5,9 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cerrno>
-#include <memory>
 #include <random>
-#include <system_error>
 
-#include "core/error.h"
+#include "core/descriptor.h"
 
 namespace lockstep {
 namespace {
@@ -24,16 +21,14 @@ File create_unique_file(const std::filesystem::path& folder) {
   while (true) {
     const auto path =
         folder / fmt::format("lockstep-{:08x}{:08x}{:08x}.partial", device(), device(), device());
+    const std::string action = "write " + path.string();
     // Private from the first instant: whoever had opened it could go on reading.
-    const int made = ::open(path.c_str(), O_RDONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    const int error = errno;
-    require(made >= 0, "cannot write {}: {}", path.string(),
-            std::generic_category().message(error));
-    const std::shared_ptr<void> closer(nullptr, [made](void*) { ::close(made); });
+    const Descriptor made(
+        check_call(::open(path.c_str(), O_RDONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600), action));
     File file = File::update(path);
     struct stat status {};
     // Unless another process took it for abandoned in between.
-    if (::fstat(made, &status) == 0 && status.st_nlink > 0) return file;
+    if (::fstat(made.get(), &status) == 0 && status.st_nlink > 0) return file;
     remove_path(path);
   }
 }

@@ -6,6 +6,8 @@
 #include <functional>
 #include <optional>
 #include <span>
+#include <system_error>
+#include <utility>
 #include <vector>
 
 #include "core/file.h"
@@ -36,6 +38,21 @@ class Spool {
   std::optional<File> file_;
   std::vector<std::byte> buffer_;
   int64_t written_ = 0;
+};
+
+// Removes what a failure would leave of a file that is renamed once it is complete.
+class PartialFile {
+ public:
+  explicit PartialFile(std::filesystem::path path) : path_(std::move(path)) {}
+  PartialFile(const PartialFile&) = delete;
+  PartialFile& operator=(const PartialFile&) = delete;
+  ~PartialFile() {
+    std::error_code it_was_published;
+    std::filesystem::remove(path_, it_was_published);
+  }
+
+ private:
+  std::filesystem::path path_;
 };
 
 }  // namespace lockstep

@@ -63,8 +63,8 @@ TokenStore::TokenStore(File file, std::filesystem::path name)
 std::shared_ptr<const TokenStore> TokenStore::open(File file, std::filesystem::path name) {
   TokenStore store(std::move(file), std::move(name));
   if (!store.read_layout()) return nullptr;
-  const bool is_lowercase = store.file_.size() <= kCheckedAtOnceBytes;
-  if (is_lowercase && !store.is_intact(0, store.starts_.back())) return nullptr;
+  const bool is_small = store.file_.size() <= kCheckedAtOnceBytes;
+  if (is_small && !store.is_intact(0, store.starts_.back())) return nullptr;
   if (!store.read_index()) return nullptr;
   return std::make_shared<const TokenStore>(std::move(store));
 }

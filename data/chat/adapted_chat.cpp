@@ -56,15 +56,15 @@ jinja::Members members_of_json(std::string_view text, std::string_view what,
   return members;
 }
 
-class MessageFitter {
+class MessageAdapter {
  public:
-  MessageFitter(const ChatProgram& program, const TemplateTraits& traits,
-                const TokenFinder& markers, ChatNotices& remarks)
+  MessageAdapter(const ChatProgram& program, const TemplateTraits& traits,
+                 const TokenFinder& markers, ChatNotices& remarks)
       : program_(program), traits_(traits), markers_(markers), remarks_(remarks) {}
 
   void add(const Message& message, AdaptedChat& chat) {
-    AdaptedMessage fitted{message.role, guarded_text(message.content, markers_),
-                          message.role == "assistant" && message.learnt};
+    AdaptedMessage adapted{message.role, guarded_text(message.content, markers_),
+                           message.role == "assistant" && message.learnt};
     jinja::Members fields = members_of_json(message.fields, "a message's fields", markers_);
     const jinja::Value* content = jinja::find_member(fields, "content");
     const bool was_null = content != nullptr && content->is_none();
@@ -72,17 +72,17 @@ class MessageFitter {
       return field.first == "role" || field.first == "content" || field.second.is_none() ||
              (field.first == "tool_calls" && !field.second.truth());
     });
-    bool calls = fit_calls(fields);
+    bool calls = adapt_calls(fields);
     if (message.role == "assistant" && traits_.is_plain_chatml) {
-      calls = calls && !write_calls(fields, fitted.content);
-      write_reasoning(fields, fitted.content);
+      calls = calls && !write_calls(fields, adapted.content);
+      write_reasoning(fields, adapted.content);
     }
-    const std::string text = fitted.content;
-    if (message.role == "assistant") fit_reasoning(fields, fitted);
+    const std::string text = adapted.content;
+    if (message.role == "assistant") adapt_reasoning(fields, adapted);
     bool has_remarked = false;
     for (const auto& [key, value] : fields) {
       const bool is_known = std::ranges::count(kLabelKeys, key) > 0 ||
-                            std::ranges::count(fitted.reasoning_keys, key) > 0;
+                            std::ranges::count(adapted.reasoning_keys, key) > 0;
       if (is_known || is_empty_value(value) || jinja::mentions_key(program_.root, key)) continue;
       if (changes_the_reply(key, value))
         refuse("it does not read the \"{:.40}\" of message {}", printable(key),
@@ -96,12 +96,12 @@ class MessageFitter {
     fields.insert(fields.begin(),
                   {{"role", message.role}, {"content", is_null ? nullptr : traits_.content(text)}});
     chat.values.emplace_back(fields);
-    chat.messages.push_back(std::move(fitted));
+    chat.messages.push_back(std::move(adapted));
   }
 
  private:
   // Returns whether there are any.
-  bool fit_calls(jinja::Members& fields) const {
+  bool adapt_calls(jinja::Members& fields) const {
     if (const jinja::Value* single = jinja::find_member(fields, "function_call");
         single != nullptr && single->truth() &&
         jinja::find_member(fields, "tool_calls") == nullptr) {
@@ -164,7 +164,7 @@ class MessageFitter {
         "reply between <think> and </think>");
   }
 
-  void fit_reasoning(jinja::Members& fields, AdaptedMessage& message) const {
+  void adapt_reasoning(jinja::Members& fields, AdaptedMessage& message) const {
     jinja::Members found;
     for (const auto& [key, value] : fields) {
       const bool is_blank = value.if_string() != nullptr && is_blank_layout(value.string());
@@ -239,16 +239,16 @@ jinja::Members template_variables(std::string_view json, std::span<const jinja::
 
 AdaptedChat adapt_chat(const Chat& chat, const ChatProgram& program, const TemplateTraits& traits,
                        const TokenFinder& markers, ChatNotices& remarks) {
-  AdaptedChat fitted;
-  fitted.variables = template_variables(chat.variables, std::array{&program.root}, markers);
+  AdaptedChat adapted;
+  adapted.variables = template_variables(chat.variables, std::array{&program.root}, markers);
   if (!chat.tools.empty()) {
     const jinja::Value tools = required_json(chat.tools, "the \"tools\"", markers);
     if (tools.truth() && tools.if_list() == nullptr) refuse("\"tools\" must be a list");
-    if (tools.truth()) jinja::set_member(fitted.variables, "tools", tools);
+    if (tools.truth()) jinja::set_member(adapted.variables, "tools", tools);
   }
-  MessageFitter fitter(program, traits, markers, remarks);
-  for (const Message& message : chat.messages) fitter.add(message, fitted);
-  return fitted;
+  MessageAdapter adapter(program, traits, markers, remarks);
+  for (const Message& message : chat.messages) adapter.add(message, adapted);
+  return adapted;
 }
 
 }  // namespace lockstep

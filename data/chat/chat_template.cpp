@@ -4,17 +4,81 @@
 #include <ctime>
 #include <optional>
 #include <set>
+#include <span>
+#include <string_view>
 
 #include "core/error.h"
 #include "core/text.h"
 #include "data/chat/chat_coverage.h"
 #include "data/chat/chat_replies.h"
 #include "data/chat/marker_search.h"
-#include "data/chat/token_locator.h"
+#include "data/tokenizer/pipeline.h"
 #include "data/tokenizer/tokenizer_config.h"
 
 namespace lockstep {
 namespace {
+
+// Encodes a text and finds the tokens at given offsets. Since normalizers and prefixes move
+// offsets, it encodes the text up to each one again, and compares the lengths of the spellings.
+class TokenLocator {
+ public:
+  // Keeps references to all three.
+  TokenLocator(const Pipeline& pipeline, std::string_view text, const EncodeOptions& options);
+
+  const std::vector<int32_t>& ids() const { return ids_; }
+  // How many tokens end at or before `offset`. Offsets must not fall from call to call.
+  size_t count_ended(size_t offset);
+  // The same, and the token that lies across `offset`, if one does.
+  size_t count_begun(size_t offset);
+
+ private:
+  int64_t spelt_length(int32_t id) const;
+
+  const Pipeline& pipeline_;
+  std::string_view text_;
+  EncodeOptions options_;
+  std::vector<int32_t> ids_;
+  std::vector<Anchor> anchors_;
+  Anchor reached_{0, 0};
+  int64_t bytes_into_token_ = 0;
+};
+
+TokenLocator::TokenLocator(const Pipeline& pipeline, std::string_view text,
+                           const EncodeOptions& options)
+    : pipeline_(pipeline), text_(text), options_(options), anchors_{{0, 0}} {
+  pipeline.encode(text, options, ids_, &anchors_);
+  anchors_.push_back({text.size(), ids_.size()});
+}
+
+int64_t TokenLocator::spelt_length(int32_t id) const {
+  return std::ssize(pipeline_.spelling(id).value_or(""));
+}
+
+size_t TokenLocator::count_ended(size_t offset) {
+  const Anchor anchor = *(std::ranges::upper_bound(anchors_, offset, {}, &Anchor::offset) - 1);
+  TextPlace place = TextPlace::continued;
+  if (anchor.offset >= reached_.offset) {
+    reached_ = anchor;
+    bytes_into_token_ = 0;
+    place = anchor.offset == 0 ? options_.place : TextPlace::later;
+  }
+  std::vector<size_t> guarded(std::ranges::lower_bound(options_.guarded, reached_.offset),
+                              std::ranges::lower_bound(options_.guarded, offset));
+  for (size_t& at : guarded) at -= reached_.offset;
+  std::vector<int32_t> passed;
+  pipeline_.encode(text_.substr(reached_.offset, offset - reached_.offset),
+                   {options_.special, place, guarded, options_.guards_any_token}, passed);
+  for (const int32_t id : passed) bytes_into_token_ += spelt_length(id);
+  while (reached_.index < ids_.size() && spelt_length(ids_[reached_.index]) <= bytes_into_token_)
+    bytes_into_token_ -= spelt_length(ids_[reached_.index++]);
+  reached_.offset = offset;
+  return reached_.index;
+}
+
+size_t TokenLocator::count_begun(size_t offset) {
+  const size_t ended = count_ended(offset);
+  return std::min(ids_.size(), ended + (bytes_into_token_ > 0 ? 1 : 0));
+}
 
 // Midnight of data.chat_template_date, or of today.
 std::tm template_time(const std::string& date) {
@@ -110,18 +174,18 @@ struct ChatTemplate::Parts {
 
   // Gives `use` the layout for `chat`, and the chat in its form. Returns the remarks.
   template <typename Use>
-  std::vector<std::string> with_fitted(const Chat& chat, SpecialText special, bool prompts,
-                                       const Use& use) const {
+  std::vector<std::string> with_adapted(const Chat& chat, SpecialText special, bool prompts,
+                                        const Use& use) const {
     check_messages(chat.messages);
     const Layout& layout = has_tools(chat) ? layouts.back() : layouts.front();
     const TokenFinder none;
     ChatNotices remarks;
     try {
-      const AdaptedChat fitted =
+      const AdaptedChat adapted =
           adapt_chat(chat, layout.program, layout.traits,
                      special == SpecialText::stays_text ? layout.markers : none, remarks);
-      if (!search) check_coverage(fitted, layout.program, layout.traits, prompts, remarks);
-      use(layout, fitted, remarks);
+      if (!search) check_coverage(adapted, layout.program, layout.traits, prompts, remarks);
+      use(layout, adapted, remarks);
     } catch (const InputError& error) {
       refuse("{} does not take this conversation: {}", name, error.what());
     }
@@ -187,14 +251,14 @@ ChatTemplate::ChatTemplate(const Tokenizer& tokenizer, const DataOptions& option
 
 EncodedChat ChatTemplate::encode(const Chat& chat, SpecialText special) const {
   EncodedChat encoded;
-  encoded.remarks = parts_->with_fitted(
+  encoded.remarks = parts_->with_adapted(
       chat, special, false,
-      [&](const Layout& layout, const AdaptedChat& fitted, ChatNotices& remarks) {
+      [&](const Layout& layout, const AdaptedChat& adapted, ChatNotices& remarks) {
         const std::vector<MarkedChat> sequences =
             parts_->search
                 ? std::vector{parts_->search->mark(chat.messages, layout.program,
                                                    parts_->tokenizer.pipeline().special_tokens())}
-                : mark_replies(fitted, layout.program, layout.traits, remarks);
+                : mark_replies(adapted, layout.program, layout.traits, remarks);
         for (const MarkedChat& sequence : sequences)
           encoded.sequences.push_back(parts_->encode(sequence, layout.traits, special, remarks));
       });
@@ -203,10 +267,10 @@ EncodedChat ChatTemplate::encode(const Chat& chat, SpecialText special) const {
 
 ChatPrompt ChatTemplate::generation_prompt(const Chat& chat, SpecialText special) const {
   ChatPrompt prompt;
-  prompt.remarks = parts_->with_fitted(
-      chat, special, true, [&](const Layout& layout, const AdaptedChat& fitted, ChatNotices&) {
+  prompt.remarks = parts_->with_adapted(
+      chat, special, true, [&](const Layout& layout, const AdaptedChat& adapted, ChatNotices&) {
         const RenderedChat text =
-            ChatRenderer(layout.program, fitted.variables, fitted.values).prompt(fitted.values);
+            ChatRenderer(layout.program, adapted.variables, adapted.values).prompt(adapted.values);
         parts_->tokenizer.pipeline().encode(text.text, parts_->encode_options(text, special),
                                             prompt.ids);
       });

@@ -25,4 +25,13 @@ Value apply_filter(std::string_view name, const Value& value, const Arguments& a
 // The filters that go through a sequence.
 Value apply_sequence_filter(std::string_view name, const Value& value, const Arguments& arguments);
 
+struct RenderOptions;
+// The functions that Jinja and transformers give to every template.
+
+// Undefined if there is none of this name.
+Value global_function(std::string_view name, const RenderOptions& options);
+
+Value apply_function(std::string_view name, const Arguments& arguments,
+                     const RenderOptions& options);
+
 }  // namespace lockstep::jinja

@@ -1,4 +1,3 @@
-#include "data/chat/jinja_functions.h"
 
 #include <algorithm>
 #include <array>
@@ -7,6 +6,7 @@
 #include "core/text.h"
 #include "data/chat/jinja_builtins.h"
 #include "data/chat/jinja_printing.h"
+#include "data/chat/jinja_renderer.h"
 
 namespace lockstep::jinja {
 namespace {

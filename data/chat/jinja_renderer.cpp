@@ -7,7 +7,6 @@
 #include "core/error.h"
 #include "core/text.h"
 #include "data/chat/jinja_builtins.h"
-#include "data/chat/jinja_functions.h"
 #include "data/chat/jinja_printing.h"
 
 namespace lockstep::jinja {

@@ -12,8 +12,8 @@
 
 #include "data/tokenizer/added_tokens.h"
 #include "data/tokenizer/bpe.h"
-#include "data/tokenizer/special_text.h"
 #include "data/tokenizer/text_steps.h"
+#include "data/tokenizer/tokenizer_files.h"
 
 namespace lockstep {
 

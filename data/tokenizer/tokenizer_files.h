@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <map>
 #include <string>
 
@@ -14,5 +15,8 @@ struct TokenizerFiles {
   // "tokenizer.json", and the files beside it that name special tokens or hold the chat template.
   FileTexts texts;
 };
+
+// What becomes of users' text that spells a special token, such as "<|endoftext|>".
+enum class SpecialText : uint8_t { stays_text, becomes_token };
 
 }  // namespace lockstep

@@ -1,4 +1,3 @@
-#include "data/formats/tables/columnar_files.h"
 
 #include <arrow/array.h>
 #include <arrow/io/file.h>

@@ -1,4 +1,3 @@
-#include "data/formats/tables/csv_file.h"
 
 #include <algorithm>
 #include <optional>

@@ -5,8 +5,6 @@
 #include <vector>
 
 #include "core/error.h"
-#include "data/formats/tables/columnar_files.h"
-#include "data/formats/tables/csv_file.h"
 #include "data/formats/tables/row_output.h"
 
 namespace lockstep {

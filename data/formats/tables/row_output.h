@@ -1,13 +1,15 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <string>
 #include <string_view>
+#include <vector>
 
 // What lockstep-parquet prints, a line at a time, for table_rows.cpp to read:
-//   LINE BYTES {...}    a row, with its line or number and the bytes of the file that have been
-//   read LINE BYTES FAULT    a row that cannot be used !FAULT              what is wrong with the
-//   whole file; nothing follows
+//   LINE BYTES {...}  a row, with its line or number and the bytes of the file read so far
+//   LINE BYTES FAULT  a row that cannot be used
+//   !FAULT            what is wrong with the whole file; nothing follows
 namespace lockstep {
 
 void print_row(int64_t line, int64_t bytes_read, std::string_view json);
@@ -16,5 +18,15 @@ void print_file_fault(std::string_view fault);
 
 // Appends UTF-8 text as a JSON string.
 void append_json_string(std::string_view text, std::string& json);
+
+// Both print the rows of a file, numbered from 1, and refuse one that Arrow cannot read.
+
+void print_parquet_rows(const std::filesystem::path& path);
+// An IPC file (Feather), or IPC streams, which is what `datasets` writes.
+void print_arrow_rows(const std::filesystem::path& path);
+
+// Prints each row of a CSV or TSV file as an object of strings, with the line where it begins.
+// The `known` columns tell the header from the titles above it.
+void print_csv_rows(const std::filesystem::path& path, const std::vector<std::string>& known);
 
 }  // namespace lockstep
