@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <functional>
 #include <optional>
 
 #include "checkpoint/checkpoint_reader.h"
@@ -55,9 +56,7 @@ std::vector<fs::path> Catalog::entries() const {
 std::vector<fs::path> Catalog::newest_first() const {
   std::vector<fs::path> found = entries();
   std::erase_if(found, [](const fs::path& path) { return !step_in(path, kWhole); });
-  std::sort(found.begin(), found.end(), [](const fs::path& one, const fs::path& other) {
-    return step_in(one, kWhole) > step_in(other, kWhole);
-  });
+  std::ranges::sort(found, std::greater(), step_of);
   return found;
 }
 
@@ -118,9 +117,7 @@ fs::path set_aside_as_damaged(const fs::path& path) {
 std::optional<int64_t> step_of(const fs::path& checkpoint) { return step_in(checkpoint, kWhole); }
 
 std::vector<fs::path> checkpoints_at(const fs::path& path) {
-  std::error_code unseen;
-  const bool is_one =
-      fs::exists(path / kManifestName, unseen) || fs::exists(path / shard_name(0), unseen);
+  const bool is_one = path_exists(path / kManifestName) || path_exists(path / shard_name(0));
   return is_one ? std::vector{path} : Catalog(path).newest_first();
 }
 

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "checkpoint/checksum.h"
+#include "checkpoint/encoding.h"
 #include "checkpoint/shard_file.h"
 #include "core/integers.h"
 #include "kernels/nf4.h"

@@ -7,8 +7,8 @@
 #include "checkpoint/export_damage.h"
 #include "checkpoint/kept_files.h"
 #include "checkpoint/launches.h"
-#include "checkpoint/save_interval.h"
-#include "checkpoint/start_report.h"
+#include "checkpoint/run_start.h"
+#include "checkpoint/saver.h"
 #include "checkpoint/stored_command.h"
 #include "job/agreement.h"
 #include "model/quantization.h"
@@ -58,7 +58,8 @@ bool Checkpoints::begin(RunPlan plan, const StateShards& to_save) {
     return start_.starting_model && !has_kept_start() ? "keep" : "";
   });
   if (start_.resumed) saved_step_ = loaded_step();
-  saver_.emplace(folder_, config_, world_, device_, to_save);
+  saver_.emplace(folder_, config_.checkpoint, config_.parallel.timeout_seconds, world_, device_,
+                 to_save);
   if (decision == "finished") return false;
   if (decision == "keep") keep_start();
   run_collectively(world_, [&] {

@@ -1,4 +1,8 @@
+
 #include "checkpoint/encoding.h"
+
+#include <fmt/format.h>
+#include <xxhash.h>
 
 #include <cstring>
 
@@ -38,6 +42,10 @@ void decode(Encoding encoding, std::span<const std::byte> bytes, std::span<float
   std::vector<Nf4Block> blocks(bytes.size() / sizeof(Nf4Block));
   std::memcpy(blocks.data(), bytes.data(), bytes.size());
   dequantize(blocks, values);
+}
+
+std::string checksum(std::span<const std::byte> bytes) {
+  return fmt::format("{:016x}", XXH3_64bits(bytes.data(), bytes.size()));
 }
 
 }  // namespace lockstep

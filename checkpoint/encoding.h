@@ -3,6 +3,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <string>
+#include <string_view>
 #include <vector>
 
 namespace lockstep {
@@ -17,5 +19,11 @@ int64_t encoded_bytes(Encoding encoding, int64_t count);
 std::span<const std::byte> encoded(Encoding encoding, std::span<const float> values,
                                    std::vector<std::byte>& buffer);
 void decode(Encoding encoding, std::span<const std::byte> bytes, std::span<float> values);
+
+// XXH3 with 64 bits, as 16 hexadecimal digits.
+std::string checksum(std::span<const std::byte> bytes);
+inline std::string checksum(std::string_view text) {
+  return checksum(std::as_bytes(std::span(text)));
+}
 
 }  // namespace lockstep

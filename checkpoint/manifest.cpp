@@ -2,7 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "checkpoint/checksum.h"
+#include "checkpoint/encoding.h"
 #include "core/file.h"
 #include "core/json.h"
 #include "model/config/shape_fields.h"

@@ -3,7 +3,7 @@
 #include <sstream>
 
 #include "checkpoint/catalog.h"
-#include "checkpoint/checksum.h"
+#include "checkpoint/encoding.h"
 #include "job/agreement.h"
 
 namespace lockstep {
@@ -66,13 +66,25 @@ GoodCheckpoint newest_good(const fs::path& path, World& world, const Notify& not
 }
 
 void refuse_fork_without_checkpoint(const fs::path& fork_from) {
-  std::error_code unseen;
-  if (!fs::exists(fork_from, unseen))
-    refuse("run.fork_from: {} does not exist", fork_from.string());
+  if (!path_exists(fork_from)) refuse("run.fork_from: {} does not exist", fork_from.string());
   refuse(
       "run.fork_from: {} is neither a checkpoint nor a run folder that has one; for a Hugging Face "
       "folder use model.init_from",
       fork_from.string());
+}
+
+std::optional<ForkPoint> read_fork_point(const std::filesystem::path& run_folder) {
+  return has_identity(run_folder) ? read_identity(run_folder).fork : std::nullopt;
+}
+
+ForkPoint fork_point_of(const std::filesystem::path& fork_from) {
+  const auto alone = make_single_world();
+  const GoodCheckpoint parent = newest_good(
+      fork_from, *alone, [](std::string_view) {},
+      [](CheckpointReader& reader) { reader.verify_sizes(); });
+  if (!parent.reader) refuse_fork_without_checkpoint(fork_from);
+  const Progress& progress = parent.reader->manifest().progress;
+  return {progress.counters.step, progress.data_position};
 }
 
 }  // namespace lockstep

@@ -5,10 +5,12 @@
 #include <functional>
 #include <limits>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "checkpoint/checkpoint_reader.h"
+#include "checkpoint/run_state.h"
 #include "core/text.h"
 #include "job/world.h"
 
@@ -33,5 +35,11 @@ GoodCheckpoint newest_good(const std::filesystem::path& path, World& world, cons
 
 // Why run.fork_from cannot be used.
 [[noreturn]] void refuse_fork_without_checkpoint(const std::filesystem::path& fork_from);
+
+// Nothing for a run that is no fork.
+std::optional<ForkPoint> read_fork_point(const std::filesystem::path& run_folder);
+
+// Where a run with this run.fork_from would begin, reading no weights.
+ForkPoint fork_point_of(const std::filesystem::path& fork_from);
 
 }  // namespace lockstep

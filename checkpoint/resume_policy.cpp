@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "checkpoint/checksum.h"
+#include "checkpoint/encoding.h"
 #include "checkpoint/stored_model.h"
 #include "data/row_rules.h"
 #include "data/tokenizer/read_tokenizer.h"

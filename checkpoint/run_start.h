@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <memory>
 #include <optional>
@@ -7,6 +8,7 @@
 
 #include "checkpoint/newest_good.h"
 #include "checkpoint/resume_policy.h"
+#include "core/text.h"
 #include "monitor/logs/run_folder.h"
 
 namespace lockstep {
@@ -36,5 +38,9 @@ RunStart find_start(const RunFolder& folder, const Config& config, const RunFact
 RunStart load_for_replay(const Config& config, DType precision, int64_t step,
                          const StateShards& to_fill, World& world, Device& device,
                          const Notify& notify);
+
+// Says where a launch begins and what it changes, and logs that as events. The folder has begun.
+void report_start(const RunStart& start, const RunPlan& plan, int64_t repeated_steps, int ranks,
+                  RunFolder& folder, const Notify& notify);
 
 }  // namespace lockstep

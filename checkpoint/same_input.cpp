@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "checkpoint/catalog.h"
-#include "checkpoint/checksum.h"
+#include "checkpoint/encoding.h"
 #include "checkpoint/manifest.h"
 #include "checkpoint/stored_model.h"
 #include "core/file.h"

@@ -37,11 +37,11 @@ void write_tokenizer(const std::filesystem::path& checkpoint, const TokenFacts& 
 
 }  // namespace
 
-Saver::Saver(RunFolder& folder, const Config& config, World& world, Device& device,
-             const StateShards& shards)
+Saver::Saver(RunFolder& folder, const CheckpointOptions& options, double timeout_seconds,
+             World& world, Device& device, const StateShards& shards)
     : folder_(folder),
-      options_(config.checkpoint),
-      timeout_seconds_(config.parallel.timeout_seconds),
+      options_(options),
+      timeout_seconds_(timeout_seconds),
       world_(world),
       device_(device),
       catalog_(folder.held()),

@@ -1,12 +1,15 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <future>
+#include <limits>
 #include <memory>
 #include <vector>
 
 #include "checkpoint/catalog.h"
 #include "checkpoint/shard_file.h"
+#include "config/config.h"
 #include "core/clock.h"
 #include "core/device.h"
 #include "job/world.h"
@@ -14,13 +17,31 @@
 
 namespace lockstep {
 
+// Keeps saving under 2% of the time, with room for a save that is slower than the last.
+constexpr double kTimesTheCost = 60;
+
+// The longest time between two saves, if the last made training stand still for `held_seconds`.
+inline double seconds_between_saves(const CheckpointOptions& options, double held_seconds) {
+  constexpr double kUsualSeconds = 600;
+  if (!options.every_minutes) return std::max(kUsualSeconds, kTimesTheCost * held_seconds);
+  if (*options.every_minutes == 0) return std::numeric_limits<double>::infinity();
+  return 60 * *options.every_minutes;
+}
+
+// A save in the background gets its name only after the next step, so a crash in that step loses
+// it. `save_seconds` is 0 if no save has been timed.
+inline bool is_worth_waiting_for(double save_seconds, double step_seconds) {
+  constexpr double kUntimedSaveSeconds = 1;
+  return kTimesTheCost * (save_seconds > 0 ? save_seconds : kUntimedSaveSeconds) < step_seconds;
+}
+
 // Takes one checkpoint at a time through its stages: every rank writes its shard; the ranks agree
 // that all did; the root commits, which is to add the manifest, rename, and only then prune.
 // Every method is collective, and `manifest` comes without its shards.
 class Saver {
  public:
-  Saver(RunFolder& folder, const Config& config, World& world, Device& device,
-        const StateShards& shards);
+  Saver(RunFolder& folder, const CheckpointOptions& options, double timeout_seconds, World& world,
+        Device& device, const StateShards& shards);
   ~Saver();
   Saver(const Saver&) = delete;
   Saver& operator=(const Saver&) = delete;

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "checkpoint/catalog.h"
-#include "checkpoint/checksum.h"
+#include "checkpoint/encoding.h"
 #include "checkpoint/manifest.h"
 #include "core/file.h"
 #include "core/json.h"

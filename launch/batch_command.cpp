@@ -2,8 +2,8 @@
 #include <cmath>
 #include <limits>
 
-#include "checkpoint/fork_point.h"
 #include "checkpoint/manifest.h"
+#include "checkpoint/newest_good.h"
 #include "config/value_kinds.h"
 #include "core/error.h"
 #include "core/output.h"

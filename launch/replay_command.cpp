@@ -1,10 +1,9 @@
-#include "launch/command.h"
-
-#include "checkpoint/checksum.h"
+#include "checkpoint/encoding.h"
 #include "checkpoint/manifest.h"
 #include "checkpoint/same_input.h"
 #include "core/error.h"
 #include "core/output.h"
+#include "launch/command.h"
 #include "launch/config/load_config.h"
 #include "launch/flag_values.h"
 #include "monitor/logs/recorded_steps.h"

@@ -1,8 +1,8 @@
 // Saving, resuming and forking, with threads for ranks.
 #include <gmock/gmock.h>
 
-#include "checkpoint/fork_point.h"
 #include "checkpoint/manifest.h"
+#include "checkpoint/newest_good.h"
 #include "checkpoint/stored_model.h"
 #include "checkpoint/weights_hash.h"
 #include "model/parameters.h"

@@ -2,7 +2,7 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "checkpoint/save_interval.h"
+#include "checkpoint/saver.h"
 #include "tests/checkpoint/fake_run.h"
 #include "tests/checkpoint/real_run.h"
 #include "train/setup/host_memory.h"

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "checkpoint/fork_point.h"
+#include "checkpoint/newest_good.h"
 #include "job/agreement.h"
 #include "model/parameters.h"
 #include "train/setup/fp8_setup.h"

@@ -7,7 +7,7 @@
 #include <cctype>
 
 #include "checkpoint/catalog.h"
-#include "checkpoint/fork_point.h"
+#include "checkpoint/newest_good.h"
 #include "job/agreement.h"
 #include "job/world.h"
 

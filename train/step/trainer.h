@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "checkpoint/training_state.h"
+#include "checkpoint/run_state.h"
 #include "optim/distributed_optimizer.h"
 #include "train/setup/placement.h"
 #include "train/step/step_runner.h"
