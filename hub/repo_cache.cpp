@@ -56,9 +56,9 @@ fs::path RepoCache::snapshot(const std::string& commit) const {
 void RepoCache::link(const std::string& commit, const HubFile& file) const {
   const fs::path place = snapshot(commit) / file.name;
   make_folders(place.parent_path());
-  std::error_code error;
-  if (fs::exists(place, error)) return;
+  if (path_exists(place)) return;
   remove_path(place);  // a link to a blob of another name that is gone
+  std::error_code error;
   fs::create_symlink(blob(file).lexically_relative(place.parent_path()), place, error);
   // Some file systems have no links.
   if (error) rename_durably(blob(file), place);

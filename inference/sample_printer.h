@@ -5,11 +5,12 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <string_view>
+#include <utility>
 #include <vector>
 
 #include "data/tokenizer.h"
 #include "inference/generation/generator.h"
-#include "inference/stop_texts.h"
 
 namespace lockstep {
 
@@ -22,6 +23,24 @@ struct PromptStyle {
   bool is_reply = false;
   std::string echo;  // printed before each sample
   std::vector<std::string> stops;
+};
+
+// Passes a stream of text on up to the first of some stop texts, holding back what may yet turn out
+// to begin one.
+class StopTexts {
+ public:
+  // None is empty.
+  explicit StopTexts(std::vector<std::string> stops) : stops_(std::move(stops)) {}
+
+  std::string push(std::string_view text);
+  // What was held back.
+  std::string finish() { return std::exchange(held_, {}); }
+  bool stopped() const { return stopped_; }
+
+ private:
+  std::vector<std::string> stops_;
+  std::string held_;
+  bool stopped_ = false;
 };
 
 // Prints samples in the order of their prompts, however they are interleaved: the earliest

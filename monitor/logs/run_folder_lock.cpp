@@ -59,8 +59,7 @@ bool holds(File& file, const std::string& token) {
 // An NFS client may remember for a while that a name did not exist.
 bool appears(const fs::path& path) {
   const auto deadline = std::chrono::steady_clock::now() + kPatience;
-  std::error_code unseen;
-  while (!fs::exists(path, unseen)) {
+  while (!path_exists(path)) {
     if (std::chrono::steady_clock::now() > deadline) return false;
     std::this_thread::sleep_for(50ms);
   }

@@ -9,6 +9,7 @@
 #include "core/clock.h"
 #include "core/file.h"
 #include "core/json.h"
+#include "job/agreement.h"
 #include "job/world.h"
 #include "kernels/traced_kernels.h"
 
@@ -34,7 +35,7 @@ std::string trace_event(const Span& span, double origin, int64_t rank) {
 }
 
 std::string rank_title(int64_t rank) {
-  const std::string title = fmt::format("rank {} on {}", rank, host_name());
+  const std::string title = name_of_rank(static_cast<int>(rank), host_name());
   return json_object({{"name", std::string("process_name")},
                       {"ph", std::string("M")},
                       {"pid", rank + 1},
@@ -44,14 +45,10 @@ std::string rank_title(int64_t rank) {
 
 }  // namespace
 
-double timeline_now() {
-  return std::chrono::duration<double>(Clock::now().time_since_epoch()).count();
-}
-
 void write_trace(const std::filesystem::path& file, const std::vector<Span>& spans, World& world) {
   // Nodes' clocks have nothing in common but the moment at which they leave a barrier.
   world.barrier();
-  const double now = timeline_now();
+  const double now = seconds_since({});
   double age = 0;
   for (const Span& span : spans) age = std::max(age, now - span.begin);
   const double origin = now - std::ranges::max(gather_each(age, world));

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/clock.h"
 #include "core/integers.h"
 #include "job/world.h"
 #include "model/flops.h"
@@ -41,14 +42,14 @@ void StepMeter::begin(int64_t step) {
   }
   timeline_.set_detail(traced_ ? Timeline::Detail::everything : Timeline::Detail::phases);
   sent_before_ = sent_since({});
-  began_ = timeline_now();
+  began_ = seconds_since({});
 }
 
-void StepMeter::data_arrived() { data_arrived_ = timeline_now(); }
+void StepMeter::data_arrived() { data_arrived_ = seconds_since({}); }
 
 StepMetrics StepMeter::end(const ComputedStep& step, bool spike) {
   if (traced_) trainer_.synchronize();
-  const double ended = timeline_now();
+  const double ended = seconds_since({});
   timeline_.set_detail(Timeline::Detail::off);
   std::vector<Span> spans = timeline_.take();
   const auto [forward, backward, communication, optimizer] = seconds_by_phase(spans);
