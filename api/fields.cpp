@@ -1,7 +1,6 @@
 #include <fmt/format.h>
 #include <lockstep/lockstep.h>
 
-#include <algorithm>
 #include <limits>
 #include <nlohmann/json.hpp>
 #include <utility>

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "checkpoint/export_adapter.h"
 #include "checkpoint/export_damage.h"
 #include "checkpoint/kept_files.h"
 #include "checkpoint/launches.h"

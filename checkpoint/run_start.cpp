@@ -8,8 +8,6 @@
 #include <string>
 
 #include "checkpoint/kept_files.h"
-#include "checkpoint/launches.h"
-#include "checkpoint/same_input.h"
 #include "checkpoint/stored_model.h"
 #include "core/file.h"
 #include "job/agreement.h"

@@ -1,6 +1,5 @@
 #include "checkpoint/unmerged_model.h"
 
-#include <algorithm>
 #include <memory>
 #include <set>
 #include <string>

@@ -3,13 +3,11 @@
 #include <fmt/ranges.h>
 #include <fnmatch.h>
 
-#include <algorithm>
 #include <span>
 #include <vector>
 
 #include "core/error.h"
 #include "core/output.h"
-#include "hub/download.h"
 #include "hub/snapshot.h"
 
 namespace lockstep {

@@ -4,7 +4,6 @@
 #include "job/launcher_link.h"
 #include "job/launcher_variables.h"
 #include "job/world.h"
-#include "launch/command.h"
 #include "launch/launcher.h"
 #include "launch/program.h"
 #include "train/loop/stop_request.h"

@@ -1,10 +1,8 @@
-#include "launch/command.h"
-
-#include <algorithm>
 #include <optional>
 
 #include "core/error.h"
 #include "core/output.h"
+#include "launch/command.h"
 #include "launch/config/load_config.h"
 #include "launch/flag_values.h"
 #include "plan/choices.h"

@@ -1,6 +1,5 @@
 #include "model_io/adapter_writer.h"
 
-#include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
 #include <vector>

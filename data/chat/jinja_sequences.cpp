@@ -1,7 +1,6 @@
 // The filters that go through a list, a mapping or a text's characters.
 #include <algorithm>
 #include <charconv>
-#include <functional>
 #include <set>
 
 #include "core/error.h"

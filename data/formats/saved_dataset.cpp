@@ -6,7 +6,6 @@
 #include <cstdint>
 #include <nlohmann/json.hpp>
 #include <string>
-#include <system_error>
 
 #include "core/error.h"
 #include "core/file.h"

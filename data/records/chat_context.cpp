@@ -2,9 +2,7 @@
 
 #include <algorithm>
 #include <array>
-#include <optional>
 #include <string>
-#include <utility>
 
 #include "core/error.h"
 #include "data/records/json_messages.h"

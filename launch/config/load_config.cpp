@@ -1,6 +1,5 @@
 #include "launch/config/load_config.h"
 
-#include <algorithm>
 #include <vector>
 
 #include "config/keys.h"

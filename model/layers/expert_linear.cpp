@@ -1,6 +1,5 @@
 #include "model/layers/expert_linear.h"
 
-#include <string>
 #include <tuple>
 #include <utility>
 

@@ -1,7 +1,6 @@
 #include "model/layers/feed_forward.h"
 
 #include <string>
-#include <utility>
 #include <vector>
 
 #include "autograd/fp8_ops.h"

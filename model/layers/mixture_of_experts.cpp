@@ -1,7 +1,5 @@
 #include "model/layers/mixture_of_experts.h"
 
-#include <utility>
-
 #include "core/error.h"
 
 namespace lockstep::nn {

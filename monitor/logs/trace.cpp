@@ -1,7 +1,5 @@
 #include "monitor/logs/trace.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <array>
 #include <cmath>

@@ -1,6 +1,5 @@
 #include "monitor/report/run_history.h"
 
-#include <algorithm>
 #include <cstdlib>
 #include <nlohmann/json.hpp>
 #include <set>

@@ -1,6 +1,5 @@
 #include "parallel/pipeline/p2p_communicator.h"
 
-#include <algorithm>
 #include <utility>
 #include <vector>
 

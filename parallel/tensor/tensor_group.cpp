@@ -1,7 +1,5 @@
 #include "parallel/tensor/tensor_group.h"
 
-#include <utility>
-
 #include "core/error.h"
 
 namespace lockstep {
