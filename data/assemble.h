@@ -21,7 +21,7 @@ struct StepRows {
 
 // The step after `steps_done`, from a stream that stands there. Further rows take the place of
 // those that are left out, except with counted epochs: that would change the run's length, and with
-// it the rate of steps that were already taken.
+// it the learning rate of steps that were already taken.
 StepRows draw_step(RowStream& stream, int64_t global_batch, int64_t steps_done,
                    const SkippedRows& left_out);
 

@@ -122,14 +122,14 @@ void MpiWorld::abort(int status, std::string_view message) {
   const Deadline deadline(kSilentWait + kLongestEnd, [status] { std::_Exit(status); });
   // The rank's other thread is here already, and ends the process.
   if (is_aborting_.exchange(true)) std::this_thread::sleep_for(2 * (kSilentWait + kLongestEnd));
-  std::optional<std::string> last_words(message);
+  std::optional<std::string> own_message(message);
   try {
-    if (!finished_) last_words = watchdog_->claim_failure(message);
+    if (!finished_) own_message = watchdog_->claim_failure(message);
   } catch (const Error& broken_mpi) {
     print_fatal_error(broken_mpi.what());
   }
-  if (!last_words) std::this_thread::sleep_for(kSilentWait);
-  print_fatal_error(last_words ? *last_words : message);
+  if (!own_message) std::this_thread::sleep_for(kSilentWait);
+  print_fatal_error(own_message ? *own_message : message);
   report_failure(status);
   if (!finished_) static_cast<void>(MPI_Abort(MPI_COMM_WORLD, status));
   std::_Exit(status);

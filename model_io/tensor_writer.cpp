@@ -39,16 +39,13 @@ std::vector<float> transposed_values(const FileTensor& tensor, WeightSource& wei
   const int64_t outputs = tensor.stored.shape.back();
   const int64_t rows_at_once = std::max<int64_t>(kWrittenAtOnce / inputs, 1);
   std::vector<float> all(tensor.stored.size());
-  std::vector<float> rows;
   int64_t output = 0;
   for (const Parameter& part : tensor.parts) {
-    for (int64_t first = 0; first < part.size(); first += std::ssize(rows)) {
-      rows.resize(std::min(rows_at_once * inputs, part.size() - first));
-      weights.read(part, first, rows);
+    weights.read_in_blocks(part, rows_at_once * inputs, [&](int64_t /*first*/, auto rows) {
       for (int64_t start = 0; start < std::ssize(rows); start += inputs, ++output) {
         for (int64_t i = 0; i < inputs; ++i) all[i * outputs + output] = rows[start + i];
       }
-    }
+    });
   }
   return all;
 }
@@ -61,13 +58,10 @@ void append_tensor(File& file, const FileTensor& tensor, WeightSource& weights, 
                   dtype);
     return;
   }
-  std::vector<float> values;
   for (const Parameter& part : tensor.parts) {
-    for (int64_t first = 0; first < part.size(); first += kWrittenAtOnce) {
-      values.resize(std::min(kWrittenAtOnce, part.size() - first));
-      weights.read(part, first, values);
+    weights.read_in_blocks(part, kWrittenAtOnce, [&](int64_t /*first*/, auto values) {
       append_values(file, tensor, values, dtype);
-    }
+    });
   }
 }
 

@@ -9,7 +9,7 @@ lockstep_compile_together(lockstep_kernel_testing)
 
 file(GLOB workloads CONFIGURE_DEPENDS *workloads.cpp)
 add_library(lockstep_selfcheck STATIC arrays.cpp collectives.cpp comparison.cpp probe_cases.cpp
-            report.cpp report_json.cpp selfcheck.cpp timing.cpp ${workloads})
+            report.cpp selfcheck.cpp timing.cpp ${workloads})
 # These only direct the work. At -O0 their slow copies of templates would serve the whole program.
 target_compile_options(lockstep_selfcheck PRIVATE -O1)
 target_link_libraries(lockstep_selfcheck PUBLIC lockstep_kernel_testing lockstep_train

@@ -22,11 +22,11 @@ CacheLock::CacheLock(const std::filesystem::path& path, const Notify& notify) {
   File& file = file_.emplace(File::update(path));
   limit_to({}, file);
   const Clock::time_point start = Clock::now();
-  for (double next_word = 3; try_lock(file, LockKind::exclusive) == LockResult::busy;) {
+  for (double next_notice = 3; try_lock(file, LockKind::exclusive) == LockResult::busy;) {
     note_progress();
     std::this_thread::sleep_for(std::chrono::milliseconds(20));
-    if (seconds_since(start) < next_word) continue;
-    next_word += 10;
+    if (seconds_since(start) < next_notice) continue;
+    next_notice += 10;
     const std::string progress = first_line_of(file);
     notify(fmt::format("waiting for the process that holds {}{}{}", path.string(),
                        progress.empty() ? "" : ": ", progress));

@@ -118,7 +118,8 @@ std::string marks_json(const RunHistory& run) {
   // Spikes first: fp16's routine overflows must not crowd them out.
   for (const bool spikes : {true, false}) {
     for (const RunEvent& event : run.events) {
-      if (!is_trouble(event) || (event.kind == "spike") != spikes || ++count > kMostMarks) continue;
+      if (!is_spike_or_overflow(event) || (event.kind == "spike") != spikes || ++count > kMostMarks)
+        continue;
       append_item(marks,
                   fmt::format(R"({{"step":{},"kind":{},"cause":{},"loss":{},"grad_norm":{}}})",
                               event.step, script_string(event.kind), script_string(event.cause),
@@ -130,7 +131,9 @@ std::string marks_json(const RunHistory& run) {
 
 }  // namespace
 
-bool is_trouble(const RunEvent& event) { return event.kind == "spike" || event.kind == "overflow"; }
+bool is_spike_or_overflow(const RunEvent& event) {
+  return event.kind == "spike" || event.kind == "overflow";
+}
 
 std::string chart_data_json(std::span<const RunHistory> runs) {
   std::string names;

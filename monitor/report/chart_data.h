@@ -8,7 +8,7 @@
 namespace lockstep {
 
 // Spikes, and steps with a value that is not finite.
-bool is_trouble(const RunEvent& event);
+bool is_spike_or_overflow(const RunEvent& event);
 
 // What charts.js draws, as JSON that is safe inside a script element. A long series is thinned to
 // the mean, least and greatest of each stretch of steps, except around spikes.

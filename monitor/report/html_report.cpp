@@ -162,7 +162,8 @@ class Page {
     for (const RunHistory& run : runs_) {
       size_t shown = 0;
       for (const RunEvent& event : run.events) {
-        if (is_trouble(event) || event.kind == "checkpoint" || ++shown > kMostEventsShown) continue;
+        if (is_spike_or_overflow(event) || event.kind == "checkpoint" || ++shown > kMostEventsShown)
+          continue;
         rows += table_row({label(run), format_count(event.step), html_text(event.kind),
                            html_text(event.details)});
       }

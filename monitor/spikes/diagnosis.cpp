@@ -194,13 +194,14 @@ Diagnosis diagnose(const Evidence& evidence) {
   if (found.weights_worse || found.cause == Cause::optimisation || found.owed_to_long_document) {
     found.suspects.clear();
   }
-  // Odd documents and a jump in the rate also crowd an expert, but then they are the cause.
+  // Odd documents and a jump in the learning rate also crowd an expert, but then they are the
+  // cause.
   const bool is_unexplained =
       found.cause == Cause::unknown ||
       (found.cause == Cause::optimisation && !found.inherited && !lr_has_jumped(evidence));
   if (found.collapsed_router && is_unexplained) found.cause = Cause::router_collapse;
   // Damage shows a step after the update that did it.
-  found.trouble_began = found.weights_worse ? evidence.rising_since - 1 : evidence.stats.step;
+  found.first_suspect_step = found.weights_worse ? evidence.rising_since - 1 : evidence.stats.step;
   return found;
 }
 

@@ -26,7 +26,7 @@ struct Diagnosis {
   std::optional<size_t> collapsed_router;  // the worst
   bool sum_too_large = false;  // the reduced gradient is longer than its parts can add up to
   // The first step whose update is under suspicion. It depends on no rank's own stats.
-  int64_t trouble_began = 0;
+  int64_t first_suspect_step = 0;
 };
 
 // Sorts by how surely each is above the usual loss: a few unlucky tokens count for less.

@@ -66,9 +66,9 @@ void explain_data(const Evidence& evidence, const Diagnosis& found,
 std::string explain_optimisation(const Evidence& evidence, const Diagnosis& found) {
   const auto& jump = evidence.lr_jump;
   std::string line =
-      jump ? fmt::format("optimisation: the rate jumped from {:.3g} to {:.3g} at step {}",
+      jump ? fmt::format("optimisation: the learning rate jumped from {:.3g} to {:.3g} at step {}",
                          jump->from, jump->to, jump->step)
-           : fmt::format("optimisation: rate {:.3g}, no jump", evidence.stats.lr);
+           : fmt::format("optimisation: learning rate {:.3g}, no jump", evidence.stats.lr);
   if (const auto& control_loss = evidence.control_loss) {
     line += fmt::format("; the weights are {}: step {}'s rows had loss {:.4g} and now have {:.4g}",
                         found.weights_worse ? "worse" : "sound", control_loss->step,

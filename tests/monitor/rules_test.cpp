@@ -151,10 +151,10 @@ TEST(Causes, GarbageSoonAfterAHarmlessJumpIsStillGarbage) {
   evidence.verdict = calm_history(60).judge(evidence.stats);
   evidence.lr_jump = LrJump{158, 1e-3, 2e-3};
   EXPECT_EQ(diagnose(evidence).cause, Cause::data);
-  EXPECT_EQ(diagnose(evidence).trouble_began, 161);
+  EXPECT_EQ(diagnose(evidence).first_suspect_step, 161);
   evidence.control_loss = ControlLoss{50, 3, 6};
   EXPECT_EQ(diagnose(evidence).cause, Cause::optimisation);
-  EXPECT_EQ(diagnose(evidence).trouble_began, 160);
+  EXPECT_EQ(diagnose(evidence).first_suspect_step, 160);
   EXPECT_TRUE(diagnose(evidence).suspects.empty());
 }
 

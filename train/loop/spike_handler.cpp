@@ -91,7 +91,7 @@ SpikeDecision SpikeHandler::decide_on_spike(const ComputedStep& step,
       step.number, name_of(diagnosis.cause), why);
 
   const StepBatch& batch = step.loaded.batch;
-  const int64_t began = std::max(diagnosis.trouble_began, first_step_ + 1);
+  const int64_t began = std::max(diagnosis.first_suspect_step, first_step_ + 1);
   const int64_t first_row = detector_.history().first_row_from(began).value_or(batch.first_row);
   decision.rollback = {step.number, began - 1, {first_row, batch.end_row - 1}};
   return decision;
