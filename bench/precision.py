@@ -1,36 +1,42 @@
 """The demo's final validation loss in each precision, against the same seed's in the first."""
 
+import argparse
 import statistics
+from collections.abc import Sequence
 
-from bench.report import Record, make_parser, positive, print_table, progress, save
-from scripts.jobs import ROOT, Run, scratch_folder, train
+from bench.report import make_parser, positive, print_table, progress, save
+from scripts.jobs import ROOT, Settings, scratch_folder, train
 
 PRECISIONS = ["fp32", "bf16", "fp16", "fp8"]
 
 
-def train_demo(precision: str, seed: int, steps: int) -> Run:
-    settings = {"train.precision": precision, "run.seed": seed, "train.steps": steps}
-    with scratch_folder() as folder:
-        run = train(
-            ROOT / "configs" / "demo.yaml", folder / "run", {**settings, "eval.every": 0}, 2
+def compare(
+    heading: str, key: str, values: Sequence[str], settings: Settings, arguments: argparse.Namespace
+) -> None:
+    """Trains the demo with each value of the key, and sets its losses beside the first value's."""
+    losses: dict[str, list[float]] = {value: [] for value in values}
+    results = []
+    for value, own in losses.items():
+        skipped = 0
+        for seed in range(arguments.seeds):
+            keys = {key: value, "run.seed": seed, "train.steps": arguments.steps, "eval.every": 0}
+            with scratch_folder() as folder:
+                run = train(ROOT / "configs" / "demo.yaml", folder / "run", {**settings, **keys}, 2)
+            own.append(float(run.metrics[-1]["valid_loss"]))
+            skipped += sum(run.column("skipped"))
+            progress(f"{value}, seed {seed}: {own[-1]:.4f}")
+        gaps = [loss / first - 1 for loss, first in zip(own, losses[values[0]], strict=True)]
+        results.append(
+            {
+                heading: value,
+                "mean validation loss": statistics.mean(own),
+                "mean gap": statistics.mean(gaps),
+                "widest gap": max(gaps, key=abs),
+                "skipped steps": skipped,
+            }
         )
-    progress(f"{precision}, seed {seed}: {final_loss(run):.4f}")
-    return run
-
-
-def final_loss(run: Run) -> float:
-    return float(run.metrics[-1]["valid_loss"])
-
-
-def summarise(precision: str, runs: list[Run], references: list[Run]) -> Record:
-    gaps = [final_loss(a) / final_loss(b) - 1 for a, b in zip(runs, references, strict=True)]
-    return {
-        "precision": precision,
-        "mean validation loss": statistics.mean(map(final_loss, runs)),
-        "mean gap": statistics.mean(gaps),
-        "widest gap": max(gaps, key=abs),
-        "skipped steps": sum(sum(run.column("skipped")) for run in runs),
-    }
+    print_table(results, ["{}", "{:.4f}", "{:+.2%}", "{:+.2%}", "{}"])
+    save(arguments.json, {"steps": arguments.steps, "results": results, "valid_loss": losses})
 
 
 def main() -> None:
@@ -41,16 +47,7 @@ def main() -> None:
         "--precisions", nargs="+", choices=PRECISIONS, default=PRECISIONS, help="by default all"
     )
     arguments = parser.parse_args()
-
-    runs = {
-        precision: [train_demo(precision, seed, arguments.steps) for seed in range(arguments.seeds)]
-        for precision in arguments.precisions
-    }
-    references = runs[arguments.precisions[0]]
-    results = [summarise(precision, runs[precision], references) for precision in runs]
-    print_table(results, ["{}", "{:.4f}", "{:+.2%}", "{:+.2%}", "{}"])
-    losses = {precision: list(map(final_loss, runs[precision])) for precision in runs}
-    save(arguments.json, {"steps": arguments.steps, "results": results, "valid_loss": losses})
+    compare("precision", "train.precision", arguments.precisions, {}, arguments)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 find_package(benchmark QUIET)
 if(benchmark_FOUND)
   add_executable(kernel_bench kernel_bench.cpp)
-  target_link_libraries(kernel_bench PRIVATE lockstep_kernels lockstep_dnnl OpenMP::OpenMP_CXX
+  target_link_libraries(kernel_bench PRIVATE lockstep_selfcheck lockstep_dnnl OpenMP::OpenMP_CXX
                                              benchmark::benchmark)
 endif()
 
