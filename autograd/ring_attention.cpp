@@ -1,15 +1,69 @@
 #include "autograd/ring_attention.h"
 
+#include <cstddef>
+#include <memory>
 #include <utility>
+
+#include "core/integers.h"
 
 namespace lockstep {
 namespace {
 
+// One pass's buffers. The allocator reuses a block only for the same size, so buffers of sizes of
+// their own would add to the peak. They are cut from blocks of the idle sizes while those last.
+class RingBuffers {
+ public:
+  RingBuffers(const Tape& tape, DType dtype, int64_t key_cols, std::span<const int64_t> idle_widths)
+      : memory_(tape.context().backend.activations()),
+        capacity_(tape.context().token_capacity),
+        dtype_(dtype),
+        key_cols_(key_cols) {
+    for (const int64_t width : idle_widths) blocks_.push_back({width});
+  }
+
+  // With room for a full micro-batch, so that all take the same memory.
+  Tensor take(DType dtype, int64_t rows, int64_t cols) {
+    constexpr int64_t kAlignment = 256;
+    const int64_t bytes = capacity_ * cols * size_of(dtype);
+    for (auto& [width, block, used] : blocks_) {
+      if (used + bytes > capacity_ * width * size_of(dtype_)) continue;
+      if (!block) block = memory_.empty(dtype_, capacity_, width);
+      const View view{block.as<std::byte>() + used, dtype, rows, cols, cols};
+      used += round_up(bytes, kAlignment);
+      return {view, std::make_shared<Tensor>(block)};
+    }
+    return memory_.empty(dtype, capacity_, cols).row_range(0, rows);
+  }
+
+  // For keys and values, or their gradients. It serves again once nothing else holds it.
+  Tensor take_keys(int64_t rows) {
+    const auto unused = std::ranges::find_if(keys_, &Tensor::sole_owner);
+    if (unused != keys_.end()) return unused->row_range(0, rows);
+    return keys_.emplace_back(take(dtype_, capacity_, key_cols_)).row_range(0, rows);
+  }
+
+ private:
+  struct Block {
+    int64_t width;
+    Tensor memory;
+    int64_t used = 0;  // bytes
+  };
+
+  Allocator& memory_;
+  int64_t capacity_;
+  DType dtype_;
+  int64_t key_cols_;
+  std::vector<Block> blocks_;
+  std::vector<Tensor> keys_;
+};
+
 // One layer's attention, with all that its backward pass keeps.
 class RingAttention {
  public:
-  RingAttention(Tape& tape, Tensor qkv, const Heads& heads, const Scores& scores, const Ring& ring)
+  RingAttention(Tape& tape, Tensor qkv, const Heads& heads, const Scores& scores, const Ring& ring,
+                std::span<const int64_t> idle_widths)
       : ring_(ring),
+        idle_widths_(idle_widths),
         heads_(heads),
         scores_(scores),
         q_cols_(heads.queries * heads.qk_size),
@@ -30,11 +84,12 @@ class RingAttention {
       if (ring_.whole.offsets) kernels.attention_forward(whole_documents());
     };
     if (steps_ == 0) return attend_whole();
-    const Tensor total = room(tape, DType::fp32, stripe_, y_.cols);
-    const Tensor of_block = room(tape, DType::fp32, stripe_, heads_.queries);
-    Tensor block = packed_keys(tape, x_, stripe_);
+    RingBuffers buffers(tape, x_.dtype, kv_cols_, idle_widths_);
+    const Tensor total = buffers.take(DType::fp32, stripe_, y_.cols);
+    const Tensor of_block = tape.like(log_sum_exp_);
+    Tensor block = packed_keys(kernels, buffers, x_, stripe_);
     for (int distance = 0; distance < steps_; ++distance) {
-      Arrival next = pass_on(tape, block, distance);
+      Arrival next = pass_on(buffers, block, distance);
       if (distance == 0) attend_whole();
       if (const Rows rows = queries(distance); rows.count > 0) {
         Attention args = striped_documents(block, distance);
@@ -69,20 +124,23 @@ class RingAttention {
     const auto add = [&](const View& term, const View& sum) {
       if (term.rows > 0) kernels.copy_columns({term, sum, sum});
     };
-    const Tensor total = steps_ > 0 ? room(tape, DType::fp32, stripe_, x_.cols) : Tensor();
+    RingBuffers buffers(tape, x_.dtype, kv_cols_, idle_widths_);
+    const Tensor raised = tape.like(log_sum_exp_);
+    const Tensor total = steps_ > 0 ? buffers.take(DType::fp32, stripe_, x_.cols) : Tensor();
     Arrival returned;
     const auto add_returned = [&] {
       if (const Tensor dkv = returned.take()) add(dkv, keys_of(total.row_range(0, dkv.rows)));
     };
 
-    Tensor block = steps_ > 0 ? packed_keys(tape, x_, stripe_) : Tensor();
+    Tensor block = steps_ > 0 ? packed_keys(kernels, buffers, x_, stripe_) : Tensor();
     for (int distance = 0; distance < steps_; ++distance) {
-      Arrival next = pass_on(tape, block, distance);
+      Arrival next = pass_on(buffers, block, distance);
       const Rows rows = queries(distance);
       if (rows.count > 0) {
         Attention args = striped_documents(block, distance);
-        const Tensor raised = room(tape, DType::fp32, rows.count, heads_.queries);
-        if (hide(kernels, distance, args.log_sum_exp, 1, raised)) args.log_sum_exp = raised;
+        if (hide(kernels, distance, args.log_sum_exp, 1, rows.of(raised))) {
+          args.log_sum_exp = rows.of(raised);
+        }
         differentiate(args, rows);
         if (distance == 0) {
           kernels.cast(rows.of(dx), total);
@@ -93,10 +151,9 @@ class RingAttention {
       block = next.take();
       add_returned();
       if (distance == 0) continue;
-      returned.values =
-          room(tape, x_.dtype, ring_.pairs(ring_.rank_at(distance), distance), kv_cols_);
-      returned.wait =
-          ring_.exchange(packed_keys(tape, rows.of(dx), rows.count), returned.values, -distance);
+      returned.values = buffers.take_keys(ring_.pairs(ring_.rank_at(distance), distance));
+      returned.wait = ring_.exchange(packed_keys(kernels, buffers, rows.of(dx), rows.count),
+                                     returned.values, -distance);
     }
     if (ring_.whole.offsets) differentiate(whole_documents(), whole_rows());
     add_returned();
@@ -122,14 +179,6 @@ class RingAttention {
     }
   };
 
-  // Of one size whatever the rows, so that later micro-batches reuse it.
-  static Tensor room(Tape& tape, DType dtype, int64_t rows, int64_t cols) {
-    const TapeContext& context = tape.context();
-    return context.backend.activations()
-        .empty(dtype, context.token_capacity, cols)
-        .row_range(0, rows);
-  }
-
   Rows whole_rows() const { return {stripe_, x_.rows - stripe_}; }
   Rows queries(int distance) const {
     return {Ring::first_query(ring_.rank, distance), ring_.pairs(ring_.rank, distance)};
@@ -138,17 +187,16 @@ class RingAttention {
   // With the values.
   View keys_of(const View& qkv) const { return qkv.col_range(q_cols_, kv_cols_); }
 
-  Tensor packed_keys(Tape& tape, const View& qkv, int64_t rows) const {
-    Tensor packed = room(tape, qkv.dtype, rows, kv_cols_);
-    if (rows > 0) tape.kernels().copy_columns({keys_of(qkv.row_range(0, rows)), packed});
+  Tensor packed_keys(Kernels& kernels, RingBuffers& buffers, const View& qkv, int64_t rows) const {
+    Tensor packed = buffers.take_keys(rows);
+    if (rows > 0) kernels.copy_columns({keys_of(qkv.row_range(0, rows)), packed});
     return packed;
   }
 
   // Sends this step's block round the ring, for the next step's.
-  Arrival pass_on(Tape& tape, const Tensor& block, int distance) const {
+  Arrival pass_on(RingBuffers& buffers, const Tensor& block, int distance) const {
     if (distance + 1 == steps_) return {};
-    const Tensor next =
-        room(tape, x_.dtype, ring_.stripe_rows(ring_.rank_at(-distance - 1)), kv_cols_);
+    const Tensor next = buffers.take_keys(ring_.stripe_rows(ring_.rank_at(-distance - 1)));
     return {next, ring_.exchange(block, next, 1)};
   }
 
@@ -189,6 +237,7 @@ class RingAttention {
   }
 
   const Ring& ring_;
+  std::span<const int64_t> idle_widths_;
   Heads heads_;
   Scores scores_;
   int64_t q_cols_;
@@ -204,8 +253,8 @@ class RingAttention {
 }  // namespace
 
 Var ring_attention(Tape& tape, const Var& qkv, const Heads& heads, const Scores& scores,
-                   const Ring& ring) {
-  const RingAttention layer(tape, qkv.value, heads, scores, ring);
+                   const Ring& ring, std::span<const int64_t> idle_widths) {
+  const RingAttention layer(tape, qkv.value, heads, scores, ring, idle_widths);
   layer.forward(tape);
   return tape.record(layer.output(), [layer, slot = qkv.gradient](Tape& t, const Tensor& dy) {
     t.add_gradient(slot, layer.backward(t, dy));

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <functional>
+#include <span>
 #include <vector>
 
 #include "autograd/ops.h"
@@ -65,8 +66,9 @@ constexpr int64_t striped_window(int64_t window, int64_t distance, int64_t ranks
 }
 
 // attention(), collective over the ring, which must outlive the backward pass. A rank holds two
-// blocks of keys at most, and the backward pass fetches them again.
+// blocks of keys at most, and the backward pass fetches them again. `idle_widths` are those of
+// activations that the model makes anyway, but not during attention: its buffers use their memory.
 Var ring_attention(Tape& tape, const Var& qkv, const Heads& heads, const Scores& scores,
-                   const Ring& ring);
+                   const Ring& ring, std::span<const int64_t> idle_widths);
 
 }  // namespace lockstep

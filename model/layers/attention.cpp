@@ -3,6 +3,7 @@
 #include <utility>
 #include <vector>
 
+#include "model/family.h"
 #include "model/rope_table.h"
 
 namespace lockstep::nn {
@@ -24,7 +25,8 @@ Attention::Attention(const Scope& scope, const AttentionOptions& options)
              .v_size = shape_.head_dim,
              .unrotated = shape_.head_dim - shape_.rotary_dim()},
       scores_{attention_scale(shape_), shape_.window_of(layer_),
-              static_cast<float>(shape_.attn_logit_softcapping.value_or(0))} {
+              static_cast<float>(shape_.attn_logit_softcapping.value_or(0))},
+      mlp_widths_(mlp_widths(scope)) {
   if (qk_norm_ != QkNorm::none) {
     const auto width = [&](int64_t heads) {
       return (qk_norm_ == QkNorm::all_heads ? heads : 1) * shape_.head_dim;
@@ -86,7 +88,9 @@ Var Attention::attend(const Pass& pass, Var qkv) const {
   if (inputs.hook != nullptr) {
     if (auto y = inputs.hook->attend(tape, layer_, qkv.value, heads_, scores_)) return *y;
   }
-  if (inputs.ring != nullptr) return ring_attention(tape, qkv, heads_, scores_, *inputs.ring);
+  if (inputs.ring != nullptr) {
+    return ring_attention(tape, qkv, heads_, scores_, *inputs.ring, mlp_widths_);
+  }
   return attention(tape, qkv, heads_, inputs.documents, scores_.scale, scores_.window,
                    scores_.softcap);
 }
@@ -94,6 +98,18 @@ Var Attention::attend(const Pass& pass, Var qkv) const {
 void Attention::list_shapes(StepShapes& shapes) const {
   list_attention(heads_, scores_, shapes);
   shapes.projections.insert(shapes.projections.end(), {qkv_.held_shape(), out_.held_shape()});
+}
+
+// Its input and output, then its inner activations, unless experts make those.
+std::vector<int64_t> mlp_widths(const Scope& scope) {
+  const ModelShape& shape = scope.shape();
+  if (shape.num_experts > 0) return {shape.hidden_size, shape.hidden_size};
+  const int64_t size = shape.intermediate_size;
+  const TensorSlice slice =
+      split_slice(0, size, scope.model().mlp_granule(size), scope.model().tensor_part());
+  const int64_t width = slice.count == 0 ? size : slice.count;
+  const int64_t first_product = family_of(shape).gated_mlp ? 2 * width : width;
+  return {shape.hidden_size, shape.hidden_size, first_product, width};
 }
 
 void list_attention(const Heads& heads, const Scores& scores, StepShapes& shapes) {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <vector>
 
 #include "model/layers/linear.h"
 #include "model/layers/norm.h"
@@ -43,7 +44,11 @@ class Attention final : public Sublayer {
   std::optional<Norm> k_norm_;
   const RotaryEmbedding* rope_ = nullptr;
   Scores scores_;
+  std::vector<int64_t> mlp_widths_;
 };
+
+// Of the activations of the MLP on this rank, whose memory is idle during attention.
+std::vector<int64_t> mlp_widths(const Scope& scope);
 
 // Adds the shape of attention over a qkv with these heads.
 void list_attention(const Heads& heads, const Scores& scores, StepShapes& shapes);

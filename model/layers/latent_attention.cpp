@@ -48,7 +48,8 @@ LatentAttention::LatentAttention(const Scope& scope)
              .qk_size = shape_.qk_head_size(),
              .v_size = shape_.v_head_size()},
       rope_(scope.model().rotary_embedding(shape_.rope_of(layer_))),
-      scores_{attention_scale(shape_), shape_.window_of(layer_)} {}
+      scores_{attention_scale(shape_), shape_.window_of(layer_)},
+      mlp_widths_(mlp_widths(scope)) {}
 
 Var LatentAttention::forward(const Pass& pass, Var x) const {
   x = attend(pass, x);
@@ -74,7 +75,9 @@ Var LatentAttention::attend(const Pass& pass, const Var& x) const {
     }
   }
   const Var qkv = join_latent_heads(tape, q, kv_up_(pass, latent), rope_key, heads_);
-  if (const Ring* ring = pass.inputs.ring) return ring_attention(tape, qkv, heads_, scores_, *ring);
+  if (const Ring* ring = pass.inputs.ring) {
+    return ring_attention(tape, qkv, heads_, scores_, *ring, mlp_widths_);
+  }
   return attention(tape, qkv, heads_, pass.inputs.documents, scores_.scale, scores_.window);
 }
 

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <vector>
 
 #include "model/layers/linear.h"
 #include "model/layers/norm.h"
@@ -38,6 +39,7 @@ class LatentAttention final : public Sublayer {
   Heads heads_;  // this rank's
   const RotaryEmbedding& rope_;
   Scores scores_;
+  std::vector<int64_t> mlp_widths_;
 };
 
 }  // namespace lockstep::nn
