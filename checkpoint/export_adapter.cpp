@@ -26,6 +26,7 @@ bool is_base_of(const fs::path& folder, const Manifest& saved) {
     ModelShape shape = stored;
     shape.vocab_size = saved.shape.vocab_size;
     shape.initializer_range = saved.shape.initializer_range;
+    shape.router_aux_loss_coef = saved.shape.router_aux_loss_coef;
     if (!shape.outgrows_positions()) {
       shape.max_position_embeddings = saved.shape.max_position_embeddings;
     }

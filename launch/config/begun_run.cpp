@@ -76,4 +76,14 @@ void resolve_chat_settings(Config& config, const std::optional<Settings>& begun)
   if (data.chat_template_date.empty()) data.chat_template_date = todays_date();
 }
 
+void keep_bias_update_rate(Config& config, const std::optional<Settings>& begun) {
+  constexpr const char* kKey = "model.router_bias_update_rate";
+  std::optional<double>& rate = config.balance.bias_update_rate;
+  if (rate || !config.run.fork_from || config.model.shape.num_experts == 0) return;
+  const std::optional<Settings> earlier = begun ? begun : settings_of_parent(*config.run.fork_from);
+  if (!earlier || !earlier->contains(kKey)) return;
+  rate = config_with(kKey, earlier->at(kKey)).balance.bias_update_rate;
+  if (!rate && path_setting(*earlier, "model.init_from")) rate = 0;
+}
+
 }  // namespace lockstep

@@ -20,4 +20,8 @@ void keep_defaults(Config& config, const std::optional<Settings>& begun,
 // fixes the day for a template that reads it. `begun` are the settings of the run in run.dir.
 void resolve_chat_settings(Config& config, const std::optional<Settings>& begun);
 
+// A fork that names no rate for its routers' biases keeps its parent's, so that a fine-tune's stay
+// as they are. The model's shape must be resolved.
+void keep_bias_update_rate(Config& config, const std::optional<Settings>& begun);
+
 }  // namespace lockstep

@@ -141,6 +141,7 @@ Config load_config(const fs::path& file_or_run, std::span<const std::string> ove
   locate_hub_files(config, settings, begun, use);
   resolve_model(config, settings);
   resolve_chat_settings(config, begun);
+  keep_bias_update_rate(config, begun);
   for (const std::string& key : settings.passed_over()) {
     config.model.notices.push_back(fmt::format(
         "{} is not taken from a run folder, which may be someone else's; give it with --set", key));

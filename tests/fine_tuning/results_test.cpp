@@ -77,6 +77,29 @@ TEST_F(TunedModel, AnAdapterServesAsAModelAndAlwaysHasItsBase) {
   expect_refusal({{"model.init_from", path("first/adapter")}}, "base_model_name_or_path");
 }
 
+TEST_F(TunedModel, AnotherWeightOfTheAuxiliaryLossMakesNoOtherBase) {
+  write_base({.sparse = true});
+  project_.train("run", {{"lora.rank", "2"}, {"model.router_aux_loss_coef", "0.01"}});
+  EXPECT_EQ(base_of("run/adapter"), path("base"));
+}
+
+TEST_F(TunedModel, AForkMovesRoutersBiasesAsItsParentDid) {
+  write_base({.sparse = true});
+  for (const std::string rate : {"auto", "0.05"}) {
+    SCOPED_TRACE(rate);
+    const Settings tuning = {{"model.router_bias_update_rate", rate},
+                             {"optim.schedule", "constant"}};
+    project_.train(rate + "-parent", with(tuning, {{"train.steps", "1"}}));
+    const Settings fork = {{"run.fork_from", path(rate + "-parent")},
+                           {"model.init_from", "null"},
+                           {"optim.schedule", "constant"}};
+    project_.train(rate + "-fork", with(fork, {{"train.steps", "2"}}));
+    fs::remove_all(path(rate + "-parent"));
+    EXPECT_EQ(project_.train(rate + "-fork", fork).weights_hash(),
+              project_.train(rate, tuning).weights_hash());
+  }
+}
+
 TEST_F(TunedModel, EvalScoresPairs) {
   write_base({});
   const RunRecord run = project_.train("run", with(preferring(), {{"train.steps", "8"}}));
