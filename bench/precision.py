@@ -17,7 +17,7 @@ def compare(
     losses: dict[str, list[float]] = {value: [] for value in values}
     results = []
     for value, own in losses.items():
-        skipped = 0
+        skipped = 0.0
         for seed in range(arguments.seeds):
             keys = {key: value, "run.seed": seed, "train.steps": arguments.steps, "eval.every": 0}
             with scratch_folder() as folder:
@@ -32,7 +32,7 @@ def compare(
                 "mean validation loss": statistics.mean(own),
                 "mean gap": statistics.mean(gaps),
                 "widest gap": max(gaps, key=abs),
-                "skipped steps": skipped,
+                "skipped steps": int(skipped),
             }
         )
     print_table(results, ["{}", "{:.4f}", "{:+.2%}", "{:+.2%}", "{}"])
@@ -46,8 +46,10 @@ def main() -> None:
     parser.add_argument(
         "--precisions", nargs="+", choices=PRECISIONS, default=PRECISIONS, help="by default all"
     )
+    parser.add_argument("--lr", type=float, help="in place of the demo's learning rate")
     arguments = parser.parse_args()
-    compare("precision", "train.precision", arguments.precisions, {}, arguments)
+    settings = {} if arguments.lr is None else {"optim.lr": arguments.lr}
+    compare("precision", "train.precision", arguments.precisions, settings, arguments)
 
 
 if __name__ == "__main__":
