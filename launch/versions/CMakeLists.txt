@@ -1,3 +1,4 @@
+find_package(yaml-cpp REQUIRED)  # for its version
 lockstep_library(versions PRIVATE lockstep_train lockstep_nccl_headers)
 # It reads the headers of libraries that the other folders keep to themselves.
 foreach(folder kernels parallel data config checkpoint)

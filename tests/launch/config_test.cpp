@@ -48,7 +48,7 @@ TEST_F(ConfigTest, SettingOneKeyChangesNoOther) {
     if (name == "run.defaults_version") continue;  // it changes defaults
     // These depend on other keys.
     if (name.starts_with("model.") || name.starts_with("distill.") || name == "dpo.beta" ||
-        name == "lora.dropout")
+        name == "lora.dropout" || name.starts_with("optim.muon."))
       continue;
     if (!before.is_number() && !before.is_boolean()) continue;
     const json after = before.is_boolean()        ? json(!before.get<bool>())
