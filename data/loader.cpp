@@ -5,15 +5,15 @@
 #include <numeric>
 
 #include "core/error.h"
-#include "data/prefetcher.h"
 #include "data/read_corpus.h"
 #include "data/show_rows.h"
 #include "data/validation_loader.h"
+#include "data/worker_pool.h"
 
 namespace lockstep {
 namespace {
 
-constexpr size_t kPrefetchedSteps = 2;
+constexpr int64_t kPrefetchedSteps = 2;
 // More sources that all get the same passes are announced as one.
 constexpr size_t kMostSourcesListed = 8;
 // The rows that are packed to see how much of a row is padding.
@@ -46,6 +46,7 @@ struct DataLoader::State {
         training(read_for_objective(data, options, notify)),
         validation(data, options, notify),
         now{{training, RowRules::for_training(data, options.seed, options.epochs)}},
+        ahead(now),
         left_out(data.leave_out_rows) {}
 
   struct Place {
@@ -59,7 +60,7 @@ struct DataLoader::State {
     Place after;
   };
 
-  Prepared prepare(Place& ahead) const {
+  Prepared prepare() {
     const StepRows rows = draw_step(ahead.stream, global_batch, ahead.steps_done++, left_out);
     require(rows.end_row > rows.first_row, "asked for a step after the last epoch");
     return {{assemble(training, rows, layout), position_to_json(ahead.stream.position())}, ahead};
@@ -77,11 +78,12 @@ struct DataLoader::State {
   BatchLayout layout;
   Corpus training;
   ValidationLoader validation;
-  Place now;  // after the last step handed out
+  Place now;    // after the last step handed out
+  Place ahead;  // the prefetcher's own
   SkippedRows left_out;
   std::once_flag tokenizer_read;  // for the first excerpt: a cached start has not parsed it
   std::optional<Tokenizer> tokenizer;
-  std::optional<Prefetcher<Prepared>> prefetcher;
+  std::optional<WorkerPool<Prepared>> prefetcher;  // last, so that its one thread ends first
 };
 
 DataLoader::DataLoader(const DataOptions& data, const LoaderOptions& options, const Notify& notify)
@@ -164,10 +166,13 @@ void DataLoader::announce_passes(int64_t steps, const Notify& notify) const {
 LoadedStep DataLoader::next() {
   State& state = *state_;
   if (!state.prefetcher) {
-    state.prefetcher.emplace([&state, ahead = state.now]() mutable { return state.prepare(ahead); },
-                             kPrefetchedSteps);
+    state.ahead = state.now;
+    state.prefetcher.emplace(1);
   }
-  State::Prepared prepared = state.prefetcher->next();
+  while (state.prefetcher->pending() <= kPrefetchedSteps) {
+    state.prefetcher->submit([&state] { return state.prepare(); });
+  }
+  State::Prepared prepared = state.prefetcher->take();
   state.now = std::move(prepared.after);
   return std::move(prepared.step);
 }

@@ -12,15 +12,17 @@
 
 namespace lockstep {
 
-// Runs tasks on up to `most_threads` threads, which start as tasks come. Its destructor drops the
-// tasks that have not begun.
+// Runs tasks on up to `most_threads` threads, which start as tasks come, and gives their results
+// back in the same order. Its destructor drops the tasks that have not begun.
 template <typename Result>
 class WorkerPool {
  public:
   explicit WorkerPool(int64_t most_threads) : most_threads_(most_threads) {}
 
-  std::future<Result> submit(std::packaged_task<Result()> task) {
-    std::future<Result> result = task.get_future();
+  template <typename Make>
+  void submit(Make make) {
+    std::packaged_task<Result()> task(std::move(make));
+    results_.push_back(task.get_future());
     {
       const std::scoped_lock lock(mutex_);
       tasks_.push_back(std::move(task));
@@ -29,7 +31,16 @@ class WorkerPool {
     if (std::ssize(threads_) < most_threads_) {
       threads_.emplace_back([this](const std::stop_token& stop) { work(stop); });
     }
-    return result;
+  }
+
+  // How many results have not been taken.
+  int64_t pending() const { return std::ssize(results_); }
+
+  // Waits for the oldest of them, or throws what its task threw.
+  Result take() {
+    std::future<Result> oldest = std::move(results_.front());
+    results_.pop_front();
+    return oldest.get();
   }
 
  private:
@@ -47,6 +58,7 @@ class WorkerPool {
   }
 
   int64_t most_threads_;
+  std::deque<std::future<Result>> results_;
   std::mutex mutex_;
   std::condition_variable_any has_task_;
   std::deque<std::packaged_task<Result()>> tasks_;

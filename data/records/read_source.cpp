@@ -18,6 +18,12 @@ constexpr size_t kMostBytesInFlight = size_t{16} << 20;
 // More would only wait for the one thread that reads and writes.
 constexpr int64_t kMostAutomaticThreads = 32;
 
+// data.prepare_threads, or the processors that this thread may use within its quota.
+int64_t preparation_threads(const DataOptions& options) {
+  if (options.prepare_threads) return *options.prepare_threads;
+  return std::min<int64_t>(usable_cpus(), kMostAutomaticThreads);
+}
+
 bool has_content(const Document& document) {
   return document.is_passed_over || !document.sequences.empty();
 }
@@ -49,11 +55,6 @@ class SourceReader {
   }
 
  private:
-  struct Batch {
-    std::future<std::vector<Document>> documents;
-    size_t bytes;
-  };
-
   void read_file(int64_t index) {
     const DataFile& file = source_.files[index];
     TextChunker cutter(maker_, file.path, use_.judge != nullptr, [&](Input input) {
@@ -77,7 +78,7 @@ class SourceReader {
     open_.push_back(std::move(input));
     if (open_bytes_ < kBatchBytes) return;
     submit();
-    while (std::ssize(batches_) > 4 * threads_ || bytes_in_flight_ > kMostBytesInFlight) {
+    while (workers_.pending() > 4 * threads_ || bytes_in_flight_ > kMostBytesInFlight) {
       take_oldest();
     }
   }
@@ -95,19 +96,18 @@ class SourceReader {
   }
 
   void submit() {
-    std::packaged_task task([this, inputs = std::exchange(open_, {})]() mutable {
+    workers_.submit([this, inputs = std::exchange(open_, {})]() mutable {
       return make_documents(std::move(inputs));
     });
     bytes_in_flight_ += open_bytes_;
-    batches_.push_back({workers_.submit(std::move(task)), std::exchange(open_bytes_, 0)});
+    batch_bytes_.push_back(std::exchange(open_bytes_, 0));
   }
 
   void take_oldest() {
     is_taking_ = true;
-    Batch batch = std::move(batches_.front());
-    batches_.pop_front();
-    bytes_in_flight_ -= batch.bytes;
-    const std::vector<Document> documents = batch.documents.get();
+    bytes_in_flight_ -= batch_bytes_.front();
+    batch_bytes_.pop_front();
+    const std::vector<Document> documents = workers_.take();
     for (const Document& document : documents) take(document);
     if (use_.progress) use_.progress(documents.back().bytes_read);
     is_taking_ = false;
@@ -115,7 +115,7 @@ class SourceReader {
 
   void finish() {
     if (!open_.empty()) submit();
-    while (!batches_.empty()) take_oldest();
+    while (workers_.pending() > 0) take_oldest();
   }
 
   void take(const Document& document) {
@@ -155,7 +155,7 @@ class SourceReader {
   int64_t earlier_bytes_ = 0;  // of the files that have been read
   std::vector<Input> open_;
   size_t open_bytes_ = 0;
-  std::deque<Batch> batches_;
+  std::deque<size_t> batch_bytes_;
   size_t bytes_in_flight_ = 0;
   bool is_taking_ = false;
   int64_t threads_;
@@ -163,11 +163,6 @@ class SourceReader {
 };
 
 }  // namespace
-
-int64_t preparation_threads(const DataOptions& options) {
-  if (options.prepare_threads) return *options.prepare_threads;
-  return std::min<int64_t>(usable_cpus(), kMostAutomaticThreads);
-}
 
 void read_source(const SourceFiles& source, const DocumentMaker& maker, const DocumentUse& use,
                  SourceNotes& notes) {

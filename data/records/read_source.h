@@ -18,9 +18,6 @@ struct DocumentUse {
   std::function<void(int64_t)> progress;
 };
 
-// data.prepare_threads, or the processors that this thread may use within its quota.
-int64_t preparation_threads(const DataOptions& options);
-
 // Reads and tokenizes the files of one source, with a bounded amount in flight. Neither the result
 // nor the fault that is reported depends on the number of threads.
 void read_source(const SourceFiles& source, const DocumentMaker& maker, const DocumentUse& use,

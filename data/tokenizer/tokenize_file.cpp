@@ -1,8 +1,6 @@
 #include "data/tokenizer/tokenize_file.h"
 
-#include <array>
-#include <charconv>
-#include <deque>
+#include <fmt/ranges.h>
 
 #include "core/error.h"
 #include "core/text.h"
@@ -24,16 +22,6 @@ struct TokenizedLines {
   std::string text;
   std::string fault;  // that cut it short
 };
-
-void append_id_array(std::span<const int32_t> ids, std::string& line) {
-  line += '[';
-  for (const int32_t& id : ids) {
-    if (&id != ids.data()) line += ',';
-    std::array<char, 12> digits{};
-    line.append(digits.data(), std::to_chars(digits.begin(), digits.end(), id).ptr);
-  }
-  line += ']';
-}
 
 nlohmann::json lenient_record(std::string_view text) {
   try {
@@ -70,7 +58,7 @@ TokenizedLines tokenize_records(const Tokenizer& tokenizer, const NumberedRecord
           refuse("the record has no string \"{}\"", printable(options.text_field));
         ids.clear();
         tokenizer.encode(text.get_ref<const std::string&>(), ids, options.special);
-        append_id_array(ids, result.text);
+        result.text += fmt::format("[{}]", fmt::join(ids, ","));
       }
       result.text += '\n';
     } catch (const InputError& error) {
@@ -91,7 +79,6 @@ void tokenize_file(const Tokenizer& tokenizer, const std::filesystem::path& path
       path, [&](std::span<std::byte> buffer) { return contents.read(buffer); }, kMostRecordBytes);
   JsonScanner scanner(lines);
   WorkerPool<TokenizedLines> workers(options.threads);
-  std::deque<std::future<TokenizedLines>> at_work;
   std::string reading_fault;
   for (bool more = true; more;) {
     NumberedRecords records;
@@ -105,12 +92,11 @@ void tokenize_file(const Tokenizer& tokenizer, const std::filesystem::path& path
       reading_fault = error.what();
       more = false;
     }
-    at_work.push_back(
-        workers.submit(std::packaged_task<TokenizedLines()>([&, batch = std::move(records)] {
-          return tokenize_records(tokenizer, batch, path, options);
-        })));
-    for (; std::ssize(at_work) > (more ? 2 * options.threads : 0); at_work.pop_front()) {
-      const TokenizedLines done = at_work.front().get();
+    workers.submit([&, batch = std::move(records)] {
+      return tokenize_records(tokenizer, batch, path, options);
+    });
+    while (workers.pending() > (more ? 2 * options.threads : 0)) {
+      const TokenizedLines done = workers.take();
       write(done.text);
       if (!done.fault.empty()) refuse("{}", done.fault);
     }

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "data/prefetcher.h"
 #include "data/show_rows.h"
+#include "data/worker_pool.h"
 #include "tests/data/helpers.h"
 #include "tests/support/scratch_folder.h"
 
@@ -241,15 +241,16 @@ TEST_F(Loader, RefusesAStepTooLargeToNumber) {
   EXPECT_THAT([&] { make(); }, refuses("passes the limit of 2147483647 inputs"));
 }
 
-TEST(Prefetcher, HandsOverItemsAndThenTheError) {
-  Prefetcher<int> prefetcher(
-      [made = 0]() mutable {
-        if (made == 5) refuse("no more");
-        return made++;
-      },
-      2);
-  for (int i = 0; i < 5; ++i) EXPECT_EQ(prefetcher.next(), i);
-  EXPECT_THAT([&] { prefetcher.next(); }, refuses("no more"));
+TEST(WorkerPool, HandsOverItemsAndThenTheError) {
+  WorkerPool<int> workers(2);
+  for (int i = 0; i <= 5; ++i) {
+    workers.submit([i] {
+      if (i == 5) refuse("no more");
+      return i;
+    });
+  }
+  for (int i = 0; i < 5; ++i) EXPECT_EQ(workers.take(), i);
+  EXPECT_THAT([&] { workers.take(); }, refuses("no more"));
 }
 
 TEST(ShowRows, PositionsRestartAndPaddingIsOnlyCounted) {
