@@ -21,8 +21,6 @@ namespace fs = std::filesystem;
 constexpr const char* kDatasetState = "state.json";
 constexpr const char* kDatasetSplits = "dataset_dict.json";
 
-bool folder_has(const fs::path& folder, const char* name) { return path_exists(folder / name); }
-
 // The strings of the list `key`, or of its objects' "filename". Each names an entry of the folder.
 std::vector<std::string> listed_names(const fs::path& file, const char* key) {
   constexpr int64_t kMostBytes = int64_t{64} << 20;
@@ -62,13 +60,13 @@ fs::path split_folder(const fs::path& folder, bool for_validation) {
 }  // namespace
 
 bool is_saved_dataset(const fs::path& path) {
-  return folder_has(path, kDatasetSplits) ||
-         (folder_has(path, kDatasetState) && folder_has(path, "dataset_info.json"));
+  return path_exists(path / kDatasetSplits) ||
+         (path_exists(path / kDatasetState) && path_exists(path / "dataset_info.json"));
 }
 
 std::vector<fs::path> saved_dataset_files(const fs::path& folder, bool for_validation) {
   const fs::path split =
-      folder_has(folder, kDatasetSplits) ? split_folder(folder, for_validation) : folder;
+      path_exists(folder / kDatasetSplits) ? split_folder(folder, for_validation) : folder;
   std::vector<fs::path> files;
   // Not all Arrow files there: map() leaves its caches among them.
   for (const std::string& name : listed_names(split / kDatasetState, "_data_files")) {

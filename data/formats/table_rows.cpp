@@ -17,6 +17,7 @@
 #include <utility>
 
 #include "core/child_environment.h"
+#include "core/descriptor.h"
 #include "core/error.h"
 #include "core/file.h"
 #include "core/progress.h"
@@ -54,7 +55,8 @@ class ChildProcess {
     const ChildEnvironment environment;
     std::array<int, 2> ends{};
     require(::pipe2(ends.data(), O_CLOEXEC) == 0, "cannot make a pipe");
-    output_ = ends[0];
+    output_ = Descriptor(ends[0]);
+    const Descriptor childs_end(ends[1]);
     posix_spawn_file_actions_t actions;
     int error = posix_spawn_file_actions_init(&actions);
     if (error == 0) {
@@ -65,20 +67,15 @@ class ChildProcess {
       }
       posix_spawn_file_actions_destroy(&actions);
     }
-    ::close(ends[1]);
-    if (error == 0) return;
-    ::close(output_);
-    fail("cannot start {}: {}", words[0], std::generic_category().message(error));
+    require(error == 0, "cannot start {}: {}", words[0], std::generic_category().message(error));
   }
   ChildProcess(const ChildProcess&) = delete;
   ChildProcess& operator=(const ChildProcess&) = delete;
 
   ~ChildProcess() {
-    if (id_ != 0) {
-      ::kill(id_, SIGKILL);
-      wait();
-    }
-    ::close(output_);
+    if (id_ == 0) return;
+    ::kill(id_, SIGKILL);
+    wait();
   }
 
   // Fills `buffer` unless the output ends first; returns the count.
@@ -87,11 +84,11 @@ class ChildProcess {
     while (filled < buffer.size()) {
       // The child may work for long before it prints, and this rank only sleeps meanwhile.
       note_progress();
-      pollfd pipe{.fd = output_, .events = POLLIN};
+      pollfd pipe{.fd = output_.get(), .events = POLLIN};
       const int ready = ::poll(&pipe, 1, 100);
       require(ready >= 0 || errno == EINTR, "cannot wait for a pipe");
       if (ready <= 0) continue;
-      const ssize_t count = ::read(output_, &buffer[filled], buffer.size() - filled);
+      const ssize_t count = ::read(output_.get(), &buffer[filled], buffer.size() - filled);
       if (count == 0) break;
       require(count > 0 || errno == EINTR, "cannot read from a pipe");
       filled += std::max<ssize_t>(count, 0);
@@ -109,7 +106,7 @@ class ChildProcess {
 
  private:
   pid_t id_ = 0;
-  int output_ = -1;
+  Descriptor output_{-1};
 };
 
 // A line as tables/row_output.h describes it.

@@ -124,39 +124,29 @@ const LlmcFormat& llmc_format(const File& file, NumberReader& numbers) {
   return *format;
 }
 
+constexpr int64_t kIdxHeaderBytes = 34;
+
 struct MegatronIndex {
   IdType type;
   int64_t sequences;
   int64_t bounds;  // one more than there are documents
-  // Where each array begins.
-  int64_t lengths_at;
-  int64_t offsets_at;
-  int64_t bounds_at;
 };
 
 IdType megatron_type(uint8_t code, const std::string& name) {
-  switch (code) {
-    case 1:
-      return kIdType<uint8_t>;
-    case 3:
-      return kIdType<int16_t>;
-    case 4:
-      return kIdType<int32_t>;
-    case 5:
-      return kIdType<int64_t>;
-    case 8:
-      return kIdType<uint16_t>;
-    default:
-      refuse("{} has the dtype code {}, which is no type of token ids", name, code);
-  }
+  if (code == 1) return kIdType<uint8_t>;
+  if (code == 3) return kIdType<int16_t>;
+  if (code == 4) return kIdType<int32_t>;
+  if (code == 5) return kIdType<int64_t>;
+  if (code == 8) return kIdType<uint16_t>;
+  refuse("{} has the dtype code {}, which is no type of token ids", name, code);
 }
 
 MegatronIndex read_megatron_header(const File& file) {
   using namespace std::string_view_literals;
-  constexpr int64_t kHeaderBytes = 34;
   const std::string name = file.path().string();
   std::array<char, 9> magic{};
-  if (file.size() >= kHeaderBytes) file.read_exactly(0, std::as_writable_bytes(std::span(magic)));
+  if (file.size() >= kIdxHeaderBytes)
+    file.read_exactly(0, std::as_writable_bytes(std::span(magic)));
   if (std::string_view(magic.data(), magic.size()) != "MMIDIDX\0\0"sv) {
     refuse("{} is not a Megatron index: it does not begin with an MMIDIDX header", name);
   }
@@ -167,18 +157,13 @@ MegatronIndex read_megatron_header(const File& file) {
   const IdType type = megatron_type(numbers.at<uint8_t>(17), name);
   const auto sequences = numbers.at<int64_t>(18);
   const auto bounds = numbers.at<int64_t>(26);
-  const int64_t room = file.size() - kHeaderBytes;
+  const int64_t room = file.size() - kIdxHeaderBytes;
   if (sequences < 0 || bounds < 0 || sequences > room / 12 ||
       bounds > (room - 12 * sequences) / 8) {
     refuse("{} is cut short: its header counts {} sequences and {} document bounds", name,
            sequences, bounds);
   }
-  return {type,
-          sequences,
-          bounds,
-          kHeaderBytes,
-          kHeaderBytes + 4 * sequences,
-          kHeaderBytes + 12 * sequences};
+  return {type, sequences, bounds};
 }
 
 }  // namespace
@@ -205,6 +190,8 @@ void read_megatron_files(const std::filesystem::path& bin, const std::filesystem
                          int64_t vocab_size, const UseInput& use) {
   const File index_file = File::open(idx);
   const MegatronIndex index = read_megatron_header(index_file);
+  const int64_t offsets_at = kIdxHeaderBytes + 4 * index.sequences;
+  const int64_t bounds_at = offsets_at + 8 * index.sequences;
   const File token_file = File::open(bin);
   const int64_t size = token_file.size();
   NumberReader lengths(index_file);
@@ -214,14 +201,14 @@ void read_megatron_files(const std::filesystem::path& bin, const std::filesystem
   IdCollector collector(token_file, vocab_size, use);
   int64_t sequence = 0;
   for (int64_t document = 0; document < index.bounds; ++document) {
-    const auto end = bounds.at<int64_t>(index.bounds_at + 8 * document);
+    const auto end = bounds.at<int64_t>(bounds_at + 8 * document);
     if (end < sequence || end > (document == 0 ? 0 : index.sequences)) {
       refuse("{} is damaged: document bound {} is {}, out of order among {} sequences",
              idx.string(), document, end, index.sequences);
     }
     for (; sequence < end; ++sequence) {
-      const int64_t bytes = lengths.at<int32_t>(index.lengths_at + 4 * sequence) * index.type.bytes;
-      const auto start = offsets.at<int64_t>(index.offsets_at + 8 * sequence);
+      const int64_t bytes = lengths.at<int32_t>(kIdxHeaderBytes + 4 * sequence) * index.type.bytes;
+      const auto start = offsets.at<int64_t>(offsets_at + 8 * sequence);
       if (bytes < 0 || start < 0 || start > size - bytes) {
         refuse(
             "{} is cut short, or {} is not its index: it has {} bytes, and sequence {} is {} "

@@ -17,7 +17,8 @@ class UnpackedFile::Codec {
 
   // Moves the start of each span past what it used or filled. Refuses with the fault alone.
   virtual void unpack(std::span<std::byte>& packed, std::span<std::byte>& room) = 0;
-  virtual bool may_end() const = 0;
+
+  bool may_end = false;  // what it has unpacked so far is whole
 };
 
 namespace {
@@ -31,8 +32,8 @@ class PlainCodec final : public UnpackedFile::Codec {
     std::ranges::copy(packed.first(count), room.begin());
     packed = packed.subspan(count);
     room = room.subspan(count);
+    may_end = true;
   }
-  bool may_end() const override { return true; }
 };
 
 class GzipCodec final : public UnpackedFile::Codec {
@@ -47,10 +48,10 @@ class GzipCodec final : public UnpackedFile::Codec {
 
   void unpack(std::span<std::byte>& packed, std::span<std::byte>& room) override {
     // Tapes and some writers pad the file with zeros.
-    while (between_streams_ && !packed.empty() && packed[0] == std::byte{0}) {
+    while (may_end && !packed.empty() && packed[0] == std::byte{0}) {
       packed = packed.subspan(1);
     }
-    if (between_streams_ && packed.empty()) return;
+    if (may_end && packed.empty()) return;
     stream_.next_in = reinterpret_cast<Bytef*>(packed.data());
     stream_.avail_in = narrow<uInt>(packed.size());
     stream_.next_out = reinterpret_cast<Bytef*>(room.data());
@@ -61,14 +62,12 @@ class GzipCodec final : public UnpackedFile::Codec {
     }
     packed = packed.last(stream_.avail_in);
     room = room.last(stream_.avail_out);
-    between_streams_ = result == Z_STREAM_END;
-    if (between_streams_) require(inflateReset(&stream_) == Z_OK, "cannot restart zlib");
+    may_end = result == Z_STREAM_END;
+    if (may_end) require(inflateReset(&stream_) == Z_OK, "cannot restart zlib");
   }
-  bool may_end() const override { return between_streams_; }
 
  private:
   z_stream stream_{};
-  bool between_streams_ = false;
 };
 
 class ZstdCodec final : public UnpackedFile::Codec {
@@ -83,20 +82,18 @@ class ZstdCodec final : public UnpackedFile::Codec {
   }
 
   void unpack(std::span<std::byte>& packed, std::span<std::byte>& room) override {
-    if (between_frames_ && packed.empty()) return;
+    if (may_end && packed.empty()) return;
     ZSTD_inBuffer input{packed.data(), packed.size(), 0};
     ZSTD_outBuffer output{room.data(), room.size(), 0};
     const size_t result = ZSTD_decompressStream(context_.get(), &output, &input);
     if (ZSTD_isError(result) != 0) refuse("zstd: {}", ZSTD_getErrorName(result));
     packed = packed.subspan(input.pos);
     room = room.subspan(output.pos);
-    between_frames_ = result == 0;
+    may_end = result == 0;
   }
-  bool may_end() const override { return between_frames_; }
 
  private:
   std::unique_ptr<ZSTD_DCtx, size_t (*)(ZSTD_DCtx*)> context_{ZSTD_createDCtx(), ZSTD_freeDCtx};
-  bool between_frames_ = false;
 };
 
 std::unique_ptr<UnpackedFile::Codec> codec_for(std::string_view start) {
@@ -135,7 +132,7 @@ int64_t UnpackedFile::read(std::span<std::byte> buffer) {
       refuse("{} is damaged before byte {} ({})", file_.path().string(), bytes_read_, error.what());
     }
     if (!file_has_ended || room.size() < room_before) continue;
-    if (codec_->may_end()) break;
+    if (codec_->may_end) break;
     refuse("{} is cut short: it ends in the middle of its compressed data", file_.path().string());
   }
   return std::ssize(buffer) - std::ssize(room);
