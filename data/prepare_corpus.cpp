@@ -178,7 +178,11 @@ class Preparation {
     const DocumentMaker maker(maker_, own, entry.portion);
     notes.is_held_out = entry.portion == Portion::held_out;
     read_source(entry.source, maker, use, notes);
-    require_unchanged(entry);
+    // Else the store would bear the key of other contents.
+    if (content_key(entry.source, cache_) != entry.content) {
+      refuse("{} changed while it was being read; start again once it is complete",
+             entry.source.pattern);
+    }
     return notes[Notice::broken_record].count > 0 ? CacheKeyScope::skipping
            : maker.used_chat_template()           ? CacheKeyScope::chat_template
            : maker.used_tokenizer()               ? CacheKeyScope::tokenizer
@@ -239,13 +243,6 @@ class Preparation {
     const CacheKeyScope dependence = read_entry(entry, use, notes);
     progress.end();
     return dependence;
-  }
-
-  // Else the store would bear the key of other contents.
-  void require_unchanged(const CacheEntry& entry) const {
-    if (content_key(entry.source, cache_) == entry.content) return;
-    refuse("{} changed while it was being read; start again once it is complete",
-           entry.source.pattern);
   }
 
   const Notify& notify_;

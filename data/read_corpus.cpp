@@ -104,18 +104,14 @@ void report(const Census& census, const Source& source, const RowRules& rules,
     refuse("{}: every {} is longer than data.seq_len {}, and data.overlong drops it", name,
            noun_of(source), rules.seq_len);
   }
-  if (census.truncated.count() > 0) {
-    notify(fmt::format(
-        "{} {} longer than data.seq_len {}, losing {}",
-        rules.overlong == Overlong::turns ? "kept the leading whole turns of" : "truncated",
-        census.truncated.describe(noun_of(source)), rules.seq_len,
-        counted(census.truncated_tokens, "token")));
-  }
-  if (census.dropped.count() > 0) {
-    notify(fmt::format("dropped {} longer than data.seq_len {}, losing {}",
-                       census.dropped.describe(noun_of(source)), rules.seq_len,
-                       counted(census.dropped_tokens, "token")));
-  }
+  const auto report_loss = [&](const char* what, const DocumentCounter& items, int64_t tokens) {
+    if (items.count() == 0) return;
+    notify(fmt::format("{} {} longer than data.seq_len {}, losing {}", what,
+                       items.describe(noun_of(source)), rules.seq_len, counted(tokens, "token")));
+  };
+  report_loss(rules.overlong == Overlong::turns ? "kept the leading whole turns of" : "truncated",
+              census.truncated, census.truncated_tokens);
+  report_loss("dropped", census.dropped, census.dropped_tokens);
   if (census.idle_pairs.count() > 0) {
     notify(
         fmt::format("left out {} with no target on a side, or whose replies part only after "

@@ -26,13 +26,9 @@ constexpr auto kDescriptionFiles = std::to_array<std::string_view>(
 constexpr auto kOlderTokenizerFiles = std::to_array<std::string_view>(
     {"added_tokens.json", "vocab.json", "merges.txt", "tokenizer.model"});
 
-bool is_older_tokenizer_file(const std::string& file) {
-  return std::ranges::find(kOlderTokenizerFiles, file) != kOlderTokenizerFiles.end();
-}
-
 bool describes_model(const std::string& file) {
-  return std::ranges::find(kDescriptionFiles, file) != kDescriptionFiles.end() ||
-         is_older_tokenizer_file(file) ||
+  return std::ranges::count(kDescriptionFiles, file) > 0 ||
+         std::ranges::count(kOlderTokenizerFiles, file) > 0 ||
          (file.starts_with("additional_chat_templates/") && file.ends_with(".jinja"));
 }
 
@@ -57,7 +53,7 @@ fs::path fetch_model(const HubName& name) {
                                       : "the hub is out of reach, and the cache lacks them");
   }
   for (const std::string& file : snapshot.files()) {
-    if (is_older_tokenizer_file(file) && snapshot.has("tokenizer.json")) {
+    if (std::ranges::count(kOlderTokenizerFiles, file) > 0 && snapshot.has("tokenizer.json")) {
       snapshot.fetch_if_possible(file);
     } else if (describes_model(file)) {
       snapshot.fetch(file);

@@ -72,8 +72,6 @@ bool Snapshot::has(const std::string& file) const {
   return std::ranges::find(listing_.files, file) != listing_.files.end();
 }
 
-bool Snapshot::is_cached(const std::string& file) const { return path_exists(folder() / file); }
-
 void Snapshot::fetch_if_possible(const std::string& file) {
   if (only_cache_ || hub_is_offline()) return;
   try {
@@ -85,14 +83,14 @@ void Snapshot::fetch_if_possible(const std::string& file) {
 }
 
 void Snapshot::fetch(const std::string& file) {
-  if (is_cached(file)) return;
+  if (path_exists(folder() / file)) return;
   if (hub_is_offline()) {
     refuse("{} of {} is not in the cache at {}, and HF_HUB_OFFLINE forbids downloads", file,
            name_.repo, hub_cache_folder().string());
   }
   // So that the ranks that wait here make no request at all.
   const std::optional<File> turn = cache_.lock("files");
-  if (is_cached(file)) return;
+  if (path_exists(folder() / file)) return;
   if (!turn) {
     refuse("{} of {} is not in the cache at {}, which is read-only; HF_HOME names another", file,
            name_.repo, hub_cache_folder().string());

@@ -30,7 +30,6 @@ class Snapshot {
 
  private:
   HubApi& api();
-  bool is_cached(const std::string& file) const;
   void ask_hub();
   bool use_cached_listing();
   bool use_cache();

@@ -22,7 +22,7 @@ constexpr int64_t kSmallCacheBytes = 20'000'000'000;
 
 // In the order of their last use. data.cache_dir may hold the user's own files too.
 std::vector<CachedStore> files_of_kind(const fs::path& folder, std::string_view extension) {
-  std::vector<std::tuple<std::time_t, int64_t, fs::path, int64_t>> found;
+  std::vector<CachedStore> files;
   std::error_code no_folder;
   for (const auto& entry : fs::directory_iterator(folder, no_folder)) {
     const fs::path& path = entry.path();
@@ -33,14 +33,11 @@ std::vector<CachedStore> files_of_kind(const fs::path& folder, std::string_view 
     if (::access(path.c_str(), W_OK) != 0) continue;
     const timespec used =
         status.st_atim.tv_sec >= status.st_mtim.tv_sec ? status.st_atim : status.st_mtim;
-    found.emplace_back(used.tv_sec, used.tv_nsec, path, status.st_size);
+    files.push_back({path, status.st_size, used.tv_sec, used.tv_nsec});
   }
-  std::sort(found.begin(), found.end());
-  std::vector<CachedStore> files;
-  files.reserve(found.size());
-  for (const auto& [seconds, nanoseconds, path, bytes] : found) {
-    files.push_back({path, bytes, seconds});
-  }
+  std::ranges::sort(files, {}, [](const CachedStore& file) {
+    return std::tie(file.last_used, file.nanoseconds, file.path);
+  });
   return files;
 }
 

@@ -15,6 +15,7 @@ struct CachedStore {
   std::filesystem::path path;
   int64_t bytes = 0;
   std::time_t last_used = 0;
+  int64_t nanoseconds = 0;  // past that second
 };
 
 // The one that was used longest ago comes first.

@@ -90,8 +90,6 @@ bool is_own(const fs::path& path) {
   return ::stat(path.c_str(), &status) != 0 || status.st_uid == ::geteuid();
 }
 
-bool has_source_note(const fs::path& store) { return path_exists(source_note_of(store)); }
-
 }  // namespace
 
 std::string hash_text(std::string_view text) {
@@ -192,7 +190,7 @@ std::shared_ptr<const TokenStore> TokenCache::find(const std::string& key,
     std::optional<File> file = open_and_hold(name);
     if (!file) continue;
     mark_as_used(*file);
-    if (has_source_note(name) || !is_writable()) {
+    if (path_exists(source_note_of(name)) || !is_writable()) {
       limit_to(readers_of_store(source), *file);
     } else if (is_own(name)) {
       write_note(source_note_of(name), source.pattern, {});
@@ -258,7 +256,7 @@ void TokenCache::trim() const {
                         format_bytes(total_bytes(removed)), folder_.string()));
   }
   for (const CachedStore& store : cached_stores(folder_)) {
-    if (has_source_note(store.path)) continue;
+    if (path_exists(source_note_of(store.path))) continue;
     if (const std::optional<File> file = open_if_possible(store.path)) limit_to({}, *file);
   }
 }

@@ -1,6 +1,5 @@
 // Operators, tests, and the attributes and methods of all but text.
 #include <algorithm>
-#include <array>
 #include <cmath>
 
 #include "core/error.h"
@@ -182,20 +181,16 @@ bool apply_test(std::string_view name, const Value& value, const Value& argument
   if (name == "sameas") return value.type_name() == argument.type_name() && value == argument;
   if (name == "lower" || name == "upper")
     return apply_string_method("is" + std::string(name), printed(value), {}).truth();
-  constexpr std::array<std::pair<std::string_view, std::string_view>, 10> kComparing = {
-      {{"eq", "=="},
-       {"equalto", "=="},
-       {"ne", "!="},
-       {"lt", "<"},
-       {"lessthan", "<"},
-       {"le", "<="},
-       {"gt", ">"},
-       {"greaterthan", ">"},
-       {"ge", ">="},
-       {"in", "in"}}};
-  for (const auto& [word, sign] : kComparing) {
-    if (name == word || name == sign) return apply_operator(sign, value, argument).truth();
-  }
+  const auto compare = [&](std::string_view sign) {
+    return apply_operator(sign, value, argument).truth();
+  };
+  if (name == "==" || name == "eq" || name == "equalto") return compare("==");
+  if (name == "!=" || name == "ne") return compare("!=");
+  if (name == "<" || name == "lt" || name == "lessthan") return compare("<");
+  if (name == "<=" || name == "le") return compare("<=");
+  if (name == ">" || name == "gt" || name == "greaterthan") return compare(">");
+  if (name == ">=" || name == "ge") return compare(">=");
+  if (name == "in") return compare("in");
   refuse("the test \"{:.40}\" is not supported", printable(name));
 }
 

@@ -1,6 +1,7 @@
 #include "data/chat/marker_search.h"
 
 #include <algorithm>
+#include <set>
 
 #include "data/chat/chat_kinds.h"
 
@@ -10,17 +11,15 @@ namespace {
 // A guard before each control sequence that a message spells tells it from the template's own.
 std::string with_leading_guards(std::string_view content, const TokenFinder& special_tokens,
                                 std::initializer_list<std::string_view> markers) {
-  std::vector<size_t> starts;
+  std::set<size_t> starts;
   for (auto match = special_tokens.find(content, 0); match;
        match = special_tokens.find(content, match->span.begin + 1)) {
-    starts.push_back(match->span.begin);
+    starts.insert(match->span.begin);
   }
   for (const std::string_view marker : markers) {
     for (size_t at = content.find(marker); at != content.npos; at = content.find(marker, at + 1))
-      starts.push_back(at);
+      starts.insert(at);
   }
-  std::ranges::sort(starts);
-  starts.erase(std::unique(starts.begin(), starts.end()), starts.end());
   std::string guarded;
   size_t done = 0;
   for (const size_t start : starts) {

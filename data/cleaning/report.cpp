@@ -72,12 +72,6 @@ ReportJson sources_json(const Corpus& corpus, const CleaningOptions& options) {
   return list;
 }
 
-// A file's name need not be UTF-8. Controls and bidirectional marks are escaped with all else that
-// is not ASCII only where a terminal is the reader.
-std::string json_line(const ReportJson& value, bool only_ascii) {
-  return dump_json(value, -1, only_ascii) + '\n';
-}
-
 ReportJson place_json(const Source& source, const RecordPlace& place) {
   return {{"file", source.files().at(place.file).string()}, {"line", place.line}};
 }
@@ -96,7 +90,7 @@ std::string samples_of(const Corpus& corpus, const Source& source, std::string_v
       line["similar_to"] = place_json(corpus.at(sample.original.source), sample.original);
     }
     if (!sample.excerpt.empty()) line["text"] = sample.excerpt;
-    lines += json_line(line, false);
+    lines += dump_json(line) + '\n';
   }
   return lines;
 }
@@ -132,10 +126,12 @@ std::string preparation_table(const Corpus& training, const Corpus& validation,
 
 std::string preparation_json(const Corpus& training, const Corpus& validation,
                              const CleaningOptions& options) {
-  return json_line({{"train", sources_json(training, options)},
-                    {"valid", sources_json(validation, {})},
-                    {"rules", stages_json(training, options)}},
-                   true);
+  const ReportJson report{{"train", sources_json(training, options)},
+                          {"valid", sources_json(validation, {})},
+                          {"rules", stages_json(training, options)}};
+  // A terminal reads it, so controls and bidirectional marks are escaped with all that is not
+  // ASCII.
+  return dump_json(report, -1, true) + '\n';
 }
 
 std::string dropped_samples_jsonl(const Corpus& training, const Corpus& validation,

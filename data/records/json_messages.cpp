@@ -17,37 +17,22 @@ namespace lockstep {
 namespace {
 
 constexpr size_t kMostMessageFields = 256;
-constexpr auto kRoleNames = std::to_array<std::pair<std::string_view, std::string_view>>(
-    {{"system", "system"},
-     {"user", "user"},
-     {"human", "user"},
-     {"prompter", "user"},
-     {"assistant", "assistant"},
-     {"gpt", "assistant"},
-     {"chatgpt", "assistant"},
-     {"bing", "assistant"},
-     {"bard", "assistant"},
-     {"model", "assistant"},
-     {"bot", "assistant"},
-     {"chatbot", "assistant"},
-     {"ai", "assistant"},
-     {"function_call", "function_call"},
-     {"tool_call", "function_call"},
-     {"tool", "tool"},
-     {"observation", "tool"},
-     {"function", "tool"},
-     {"function_response", "tool"},
-     {"tool_response", "tool"},
-     {"environment", "tool"}});
 // The template is told of reasoning under these names as it stands.
 constexpr auto kReasoningNames =
     std::to_array<std::string_view>({"reasoning_content", "reasoning", "thinking", "thought"});
 
 std::string usual_role(const std::string& role) {
   const std::string lower = in_lower_case(role);
-  for (const auto& [name, usual] : kRoleNames) {
-    if (name == lower) return std::string(usual);
-  }
+  const auto is = [&](std::initializer_list<std::string_view> names) {
+    return std::ranges::count(names, lower) > 0;
+  };
+  if (is({"system"})) return "system";
+  if (is({"user", "human", "prompter"})) return "user";
+  if (is({"assistant", "gpt", "chatgpt", "bing", "bard", "model", "bot", "chatbot", "ai"}))
+    return "assistant";
+  if (is({"function_call", "tool_call"})) return "function_call";
+  if (is({"tool", "observation", "function", "function_response", "tool_response", "environment"}))
+    return "tool";
   return role;
 }
 

@@ -19,16 +19,10 @@ namespace {
 
 constexpr int64_t kMostTokenizerBytes = int64_t{256} << 20;
 // The last four are not read, but other programs want them in an export.
-constexpr std::array<const char*, 10> kTokenizerCompanions = {"tokenizer_config.json",
-                                                              "special_tokens_map.json",
-                                                              "chat_template.jinja",
-                                                              "chat_template.json",
-                                                              "generation_config.json",
-                                                              "config.json",
-                                                              "added_tokens.json",
-                                                              "vocab.json",
-                                                              "merges.txt",
-                                                              "tokenizer.model"};
+constexpr auto kTokenizerCompanions = std::to_array<const char*>(
+    {"tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja",
+     "chat_template.json", "generation_config.json", "config.json", "added_tokens.json",
+     "vocab.json", "merges.txt", "tokenizer.model"});
 
 // Ids 0 to 255 are the bytes of UTF-8, and 256 ends a document.
 FileTexts byte_tokenizer_texts() {

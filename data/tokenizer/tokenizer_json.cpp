@@ -103,13 +103,11 @@ NormalizerStep normalizer_step(const Component& step) {
   step.refuse_type("NFC, NFD, NFKC, NFKD, Lowercase, Prepend, Replace, Strip and Sequence");
 }
 
-enum class PrependScheme : uint8_t { always, first, never };
-
-PrependScheme prepend_scheme(const Component& metaspace) {
+std::string_view prepend_scheme(const Component& metaspace) {
   constexpr std::array<std::string_view, 3> kSchemes = {"always", "first", "never"};
-  if (!metaspace.flag("add_prefix_space", true)) return PrependScheme::never;
-  if (!metaspace.has("prepend_scheme")) return PrependScheme::always;
-  return static_cast<PrependScheme>(metaspace.choice("prepend_scheme", kSchemes));
+  if (!metaspace.flag("add_prefix_space", true)) return "never";
+  if (!metaspace.has("prepend_scheme")) return "always";
+  return kSchemes.at(metaspace.choice("prepend_scheme", kSchemes));
 }
 
 void add_word_steps(const Component& step, std::vector<WordStep>& steps) {
@@ -143,10 +141,9 @@ void add_word_steps(const Component& step, std::vector<WordStep>& steps) {
         SplitStep{Pattern::literal(step.text("delimiter")), SplitStep::Behavior::removed});
   } else if (step.type() == "Metaspace") {
     const std::string space = step.text("replacement");
-    const PrependScheme scheme = prepend_scheme(step);
+    const std::string_view scheme = prepend_scheme(step);
     steps.emplace_back(Replace{Pattern::literal(" "), space});
-    if (scheme != PrependScheme::never)
-      steps.emplace_back(LeadingSpace{space, scheme == PrependScheme::first});
+    if (scheme != "never") steps.emplace_back(LeadingSpace{space, scheme == "first"});
     if (step.flag("split", true))
       steps.emplace_back(SplitStep{Pattern::literal(space), SplitStep::Behavior::with_next});
   } else {
@@ -212,7 +209,7 @@ void read_decoder(const Component& step, Decoding& decoding) {
     decoding.replacements.push_back(normalizer_step(step));
   } else if (step.type() == "Metaspace") {
     decoding.replacements.emplace_back(Replace{Pattern::literal(step.text("replacement")), " "});
-    decoding.leading_spaces = prepend_scheme(step) == PrependScheme::never ? 0 : 1;
+    decoding.leading_spaces = prepend_scheme(step) == "never" ? 0 : 1;
   } else if (step.type() == "Strip") {
     if (step.text("content") != " ") step.refuse_member("content");
     if (step["start"] != 0 && step["start"] != 1) step.refuse_member("start");
