@@ -39,18 +39,16 @@ CheckpointReader::CheckpointReader(fs::path folder, std::function<void()> on_blo
     : folder_(std::move(folder)),
       on_block_(std::move(on_block)),
       manifest_(read_manifest(folder_)) {
-  for (const auto& [name, sum] : manifest_.token_checksums) {
-    if (fs::path(name).has_parent_path()) {
-      throw DamagedCheckpoint(folder_, fmt::format("{} lies outside it", name));
-    }
-  }
+  const auto require_inside = [&](const std::string& name) {
+    if (fs::path(name).has_parent_path())
+      throw DamagedCheckpoint(folder_, "{} lies outside it", name);
+  };
+  for (const auto& [name, sum] : manifest_.token_checksums) require_inside(name);
   for (const Shard& shard : manifest_.shards) {
-    if (fs::path(shard.file).has_parent_path()) {
-      throw DamagedCheckpoint(folder_, fmt::format("{} lies outside it", shard.file));
-    }
+    require_inside(shard.file);
     for (const ShardPart& part : shard.parts) {
       if (!lies_within(part, shard)) {
-        throw DamagedCheckpoint(folder_, fmt::format("{} cannot hold {}", shard.file, part.tensor));
+        throw DamagedCheckpoint(folder_, "{} cannot hold {}", shard.file, part.tensor);
       }
       parts_[{part.state, part.tensor}][part.columns][part.first + part.count] = {&shard, &part};
     }
@@ -64,9 +62,8 @@ TokenFacts CheckpointReader::tokens() const {
     const fs::path file = *tokens.origin / name;
     if (fs::is_regular_file(file)) tokens.files[name] = read_file(file, kMostTokenizerFileBytes);
     if (checksum(tokens.files[name]) != sum) {
-      throw DamagedCheckpoint(
-          folder_,
-          fmt::format("{}/{} is missing or does not match its checksum", kTokenizerFolder, name));
+      throw DamagedCheckpoint(folder_, "{}/{} is missing or does not match its checksum",
+                              kTokenizerFolder, name);
     }
   }
   return tokens;
@@ -93,7 +90,7 @@ void CheckpointReader::read(const Parameter& parameter, int64_t first, std::span
       return column >= each.first.first && column < each.first.first + each.first.count;
     });
     if (strip == strips.end()) {
-      throw DamagedCheckpoint(folder_, fmt::format("it lacks a part of {}", parameter.name));
+      throw DamagedCheckpoint(folder_, "it lacks a part of {}", parameter.name);
     }
     const Columns& columns = strip->first;
     const int64_t within = column - columns.first;
@@ -110,8 +107,7 @@ void CheckpointReader::read_strip(const Strip& strip, int64_t first, std::span<f
   while (!values.empty()) {
     const auto holder = strip.upper_bound(first);
     if (holder == strip.end() || holder->second.part->first > first) {
-      throw DamagedCheckpoint(
-          folder_, fmt::format("it lacks a part of {}", strip.begin()->second.part->tensor));
+      throw DamagedCheckpoint(folder_, "it lacks a part of {}", strip.begin()->second.part->tensor);
     }
     const int64_t within = first - holder->second.part->first;
     const int64_t block_elements = holder->second.shard->block_elements;
@@ -128,7 +124,7 @@ void CheckpointReader::verify_sizes() const {
   for (const Shard& shard : manifest_.shards) verify_size(shard);
   for (const auto& [name, sum] : manifest_.token_checksums) {
     if (fs::is_regular_file(folder_ / kTokenizerFolder / name)) continue;
-    throw DamagedCheckpoint(folder_, fmt::format("{}/{} is missing", kTokenizerFolder, name));
+    throw DamagedCheckpoint(folder_, "{}/{} is missing", kTokenizerFolder, name);
   }
 }
 
@@ -139,8 +135,8 @@ void CheckpointReader::verify_frames(int first, int stride) const {
     OpenBlock open;
     with_file(shard, open, [&](const File& file) { found = frame_checksum(file, shard); });
     if (found != shard.frame_checksum) {
-      throw DamagedCheckpoint(
-          folder_, fmt::format("the HDF5 records of {} do not match their checksum", shard.file));
+      throw DamagedCheckpoint(folder_, "the HDF5 records of {} do not match their checksum",
+                              shard.file);
     }
   }
 }
@@ -159,10 +155,9 @@ void CheckpointReader::verify_values(const std::string& state) const {
 
 void CheckpointReader::verify_size(const Shard& shard) const {
   const fs::path path = folder_ / shard.file;
-  if (!fs::is_regular_file(path)) throw DamagedCheckpoint(folder_, shard.file + " is missing");
+  if (!fs::is_regular_file(path)) throw DamagedCheckpoint(folder_, "{} is missing", shard.file);
   if (const auto bytes = fs::file_size(path); std::cmp_not_equal(bytes, shard.bytes)) {
-    throw DamagedCheckpoint(folder_,
-                            fmt::format("{} has {} bytes, not {}", shard.file, bytes, shard.bytes));
+    throw DamagedCheckpoint(folder_, "{} has {} bytes, not {}", shard.file, bytes, shard.bytes);
   }
 }
 
@@ -176,7 +171,7 @@ void CheckpointReader::with_file(const Shard& shard, OpenBlock& open,
   try {
     reading(*open.file);
   } catch (const Error& error) {
-    throw DamagedCheckpoint(folder_, error.what());
+    throw DamagedCheckpoint(folder_, "{}", error.what());
   }
 }
 
@@ -197,8 +192,8 @@ std::span<const float> CheckpointReader::block(const Location& location, int64_t
     file.read_exactly(part.offset + encoded_bytes(part.encoding, start), bytes);
   });
   if (checksum(bytes) != part.checksums[index]) {
-    throw DamagedCheckpoint(folder_, fmt::format("{}/{} in {} does not match its checksum",
-                                                 part.state, part.tensor, shard.file));
+    throw DamagedCheckpoint(folder_, "{}/{} in {} does not match its checksum", part.state,
+                            part.tensor, shard.file);
   }
   if (!plain) decode(part.encoding, packed, open.values);
   open.at = {&part, index};

@@ -42,7 +42,7 @@ WeightSource& Checkpoints::starting_model() {
 
 bool Checkpoints::begin(RunPlan plan, const StateShards& to_save) {
   plan_ = std::move(plan);
-  const std::string decision = on_root(world_, [&] {
+  const std::string decision = on_root(world_, [&]() -> std::string {
     folder_.require_held();
     require(!folder_.moved_to(), "the run folder {} was moved while this job started", where());
     if (is_finished()) {
@@ -54,7 +54,8 @@ bool Checkpoints::begin(RunPlan plan, const StateShards& to_save) {
       const std::filesystem::path exported = folder_.path() / name;
       if (!start_.resumed || !is_remnant_of_export(exported)) check_replaceable(exported);
     }
-    return start_.starting_model && !has_kept_start() ? "keep" : "";
+    if (!start_.starting_model) return "";
+    return start_.resumed && open_kept_model(held(), start_.identity.start_hash, {}) ? "" : "keep";
   });
   if (start_.resumed) saved_step_ = loaded_step();
   saver_.emplace(folder_, config_.checkpoint, config_.parallel.timeout_seconds, world_, device_,
@@ -171,10 +172,6 @@ void Checkpoints::require_steps_ahead() const {
 
 void Checkpoints::erase_old_command() const {
   if (config_.run.defaults_version == 1) erase_stored_command(held());
-}
-
-bool Checkpoints::has_kept_start() const {
-  return start_.resumed && open_kept_model(held(), start_.identity.start_hash, {});
 }
 
 void Checkpoints::keep_start() {

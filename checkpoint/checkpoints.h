@@ -69,7 +69,6 @@ class Checkpoints {
   bool is_finished() const;
   void require_steps_ahead() const;
   void erase_old_command() const;
-  bool has_kept_start() const;
   void keep_start();
   int64_t prepare_folder();
   Manifest manifest_at(Progress progress) const;

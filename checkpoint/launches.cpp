@@ -40,8 +40,7 @@ std::optional<Launch> settings_at(const std::filesystem::path& run_folder, int64
 }
 
 int64_t degree_of(const Launch& launch, const std::string& key) {
-  const auto found = launch.settings.find(key);
-  return found == launch.settings.end() ? 1 : std::stoll(found->second);
+  return std::stoll(setting_or(launch.settings, key, "1"));
 }
 
 std::vector<std::string> overrides_of(const Launch& launch) {

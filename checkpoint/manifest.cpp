@@ -173,7 +173,7 @@ Manifest parse_manifest(const Json& document, const fs::path& checkpoint) {
   manifest.precision = parse_precision(document.at("precision").get<std::string>(), checkpoint);
   manifest.shape = parse_shape(document.at("model"));
   if (const auto fault = find_fault(manifest.shape)) {
-    throw DamagedCheckpoint(checkpoint, fmt::format("its {} {}", fault->field, fault->problem));
+    throw DamagedCheckpoint(checkpoint, "its {} {}", fault->field, fault->problem);
   }
   manifest.lora = document.value("lora", LoraOptions());
   manifest.tokens = parse_tokens(document.at("tokens"));
@@ -194,9 +194,8 @@ std::vector<std::pair<std::string, std::span<const ParameterShard>>> by_state(
 }
 
 bool has_nf4_base(const Manifest& manifest) {
-  const Settings& settings = manifest.identity.settings;
-  const auto quantize = settings.find("model.quantize");
-  return manifest.lora && quantize != settings.end() && quantize->second != "null";
+  return manifest.lora &&
+         setting_or(manifest.identity.settings, "model.quantize", "null") != "null";
 }
 
 std::string manifest_text(const Manifest& manifest) {
@@ -234,7 +233,7 @@ Manifest read_manifest(const fs::path& checkpoint) {
   try {
     return parse_manifest(document, checkpoint);
   } catch (const Json::exception& error) {
-    throw DamagedCheckpoint(checkpoint, fmt::format("manifest.json: {}", error.what()));
+    throw DamagedCheckpoint(checkpoint, "manifest.json: {}", error.what());
   }
 }
 
@@ -264,17 +263,19 @@ Settings shape_settings(const ModelShape& shape) {
   return settings_of(shape_json(shape), "model.");
 }
 
+std::string setting_or(const Settings& settings, const std::string& key, const char* absent) {
+  return settings.contains(key) ? settings.at(key) : absent;
+}
+
 std::optional<fs::path> path_setting(const Settings& settings, const std::string& key) {
-  const auto found = settings.find(key);
-  const Json value = found == settings.end() ? Json() : Json::parse(found->second);
+  const Json value = Json::parse(setting_or(settings, key, "null"));
   return value.is_string() ? std::optional<fs::path>(value.get<std::string>()) : std::nullopt;
 }
 
 RowRanges left_out_setting(const Settings& settings) {
   RowRanges ranges;
-  const auto found = settings.find("data.leave_out_rows");
-  if (found == settings.end()) return ranges;
-  for (const Json& range : Json::parse(found->second)) ranges.push_back({range.at(0), range.at(1)});
+  const Json stored = Json::parse(setting_or(settings, "data.leave_out_rows", "[]"));
+  for (const Json& range : stored) ranges.push_back({range.at(0), range.at(1)});
   return ranges;
 }
 

@@ -35,8 +35,11 @@ std::vector<std::pair<std::string, std::span<const ParameterShard>>> by_state(
 // A checkpoint is not as it was written. An older one may serve instead.
 class DamagedCheckpoint : public InputError {
  public:
-  DamagedCheckpoint(const std::filesystem::path& checkpoint, std::string_view reason)
-      : InputError(fmt::format("the checkpoint {} is damaged: {}", checkpoint.string(), reason)) {}
+  template <typename... Args>
+  DamagedCheckpoint(const std::filesystem::path& checkpoint, fmt::format_string<Args...> reason,
+                    Args&&... args)
+      : InputError(fmt::format("the checkpoint {} is damaged: {}", checkpoint.string(),
+                               fmt::format(reason, std::forward<Args>(args)...))) {}
 };
 
 // Some columns of a matrix, as a tensor-parallel rank holds them.
@@ -130,6 +133,8 @@ RunIdentity read_identity(const std::filesystem::path& run_folder);
 
 // Under the config's keys: "model.hidden_size".
 Settings shape_settings(const ModelShape& shape);
+// As JSON, like `absent`.
+std::string setting_or(const Settings& settings, const std::string& key, const char* absent);
 // Nothing where the key is absent or null.
 std::optional<std::filesystem::path> path_setting(const Settings& settings, const std::string& key);
 RowRanges left_out_setting(const Settings& settings);

@@ -148,17 +148,14 @@ void compare_start(const RunIdentity& stored, const RunIdentity& now, const Conf
   }
   const std::string key = stored.fork ? "run.fork_from" : "model.init_from";
   const auto& path = stored.fork ? config.run.fork_from : config.model.init_from;
-  const auto setting = [&](const RunIdentity& identity) {
-    return identity.settings.contains(key) ? identity.settings.at(key) : "null";
-  };
-  if (same_value(setting(stored), setting(now))) return;
+  const Change change{key, setting_or(stored.settings, key, "null"),
+                      setting_or(now.settings, key, "null")};
+  if (same_value(change.from, change.to)) return;
   const bool began_at_random = stored.start_fingerprint.empty();
   const bool differs = path
                            ? began_at_random || holds_other_weights(*path, stored.start_fingerprint)
                            : !began_at_random && !stored.fork;
-  if (differs) {
-    differences.push_back(describe(Change{key, setting(stored), setting(now)}) + ": other weights");
-  }
+  if (differs) differences.push_back(describe(change) + ": other weights");
 }
 
 }  // namespace
@@ -184,9 +181,7 @@ std::string weights_fingerprint(const ModelShape& shape, WeightSource& weights) 
   constexpr int64_t kSample = 1024;
   std::vector<float> sample;
   for (const FlatParameter& flat : flat_parameters(shape)) {
-    const Parameter& largest = *std::max_element(
-        flat.parameters.begin(), flat.parameters.end(),
-        [](const Parameter& one, const Parameter& other) { return one.size() < other.size(); });
+    const Parameter& largest = *std::ranges::max_element(flat.parameters, {}, &Parameter::size);
     const int64_t count = std::min(largest.size(), kSample);
     sample.resize(sample.size() + count);
     weights.read(largest, 0, std::span(sample).last(count));
@@ -218,8 +213,7 @@ std::vector<Change> logged_changes(const RunIdentity& stored, const RunIdentity&
                                    const Config& config) {
   const Settings before = with_defaults(stored.settings, config);
   std::vector<Change> found = changes(before, now.settings, Policy::logged);
-  const auto reproducible = now.settings.find("train.reproducible");
-  if (reproducible == now.settings.end() || reproducible->second != "true") return found;
+  if (setting_or(now.settings, "train.reproducible", "false") != "true") return found;
   for (Change& change : changes(before, now.settings, Policy::free)) {
     if (changes_bits(change.key)) found.push_back(std::move(change));
   }
@@ -284,20 +278,16 @@ void require_forkable(const Manifest& parent, const Config& fork,
         "run.fork_from: a fork takes its parent's optimizer state, so lora.* must be as in {}; {}",
         checkpoint.string(), kFix);
   }
-  const auto optimizer_in = [](const Settings& settings) {
-    return settings.contains("optim.name") ? settings.at("optim.name") : "\"adamw\"";
-  };
-  if (const auto theirs = optimizer_in(parent.identity.settings);
-      theirs != optimizer_in(fork.values)) {
+  const Settings& settings = parent.identity.settings;
+  const std::string theirs = setting_or(settings, "optim.name", "\"adamw\"");
+  if (theirs != setting_or(fork.values, "optim.name", "\"adamw\"")) {
     refuse(
         "run.fork_from: a fork takes its parent's optimizer state, so optim.name must be {} as in "
         "{}; {}",
         theirs, checkpoint.string(), kFix);
   }
   // The reference would have to be the parent with its adapters, and the base without them.
-  const auto objective = parent.identity.settings.find("train.objective");
-  const bool was_dpo =
-      objective != parent.identity.settings.end() && objective->second == "\"dpo\"";
+  const bool was_dpo = setting_or(settings, "train.objective", "null") == "\"dpo\"";
   if (parent.lora && !was_dpo && fork.train.objective == ObjectiveKind::dpo) {
     refuse("run.fork_from: the adapters of {} cannot go on under train.objective dpo; {}",
            checkpoint.string(), kFix);

@@ -21,14 +21,6 @@ namespace fs = std::filesystem;
 
 constexpr int64_t kAnyStep = std::numeric_limits<int64_t>::max();
 
-Progress progress_in(DType precision, const Manifest& manifest, const LossScaleOptions& scale) {
-  Progress progress = manifest.progress;
-  if (precision != manifest.precision) {
-    progress.counters = with_first_scale(progress.counters, precision, scale);
-  }
-  return progress;
-}
-
 // Fills a rank's shards from each of the places where a launch can begin, and notes what it found.
 struct StateLoader {
   const Config& config;
@@ -51,7 +43,10 @@ struct StateLoader {
       fill_shards(reader, list, device);
     }
     reader.select(kMasters);
-    start.progress = progress_in(precision, reader.manifest(), config.optim.loss_scale);
+    Progress& progress = start.progress.emplace(reader.manifest().progress);
+    if (precision != reader.manifest().precision) {
+      progress.counters = with_first_scale(progress.counters, precision, config.optim.loss_scale);
+    }
     start.checkpoint = reader.folder();
     start.schedule = reader.manifest().schedule;
     if (!freezes_its_start(config)) return;

@@ -76,21 +76,12 @@ void add_datasets(hid_t file, std::span<ShardPart> parts) {
   }
 }
 
-void create(const std::filesystem::path& path, std::span<ShardPart> parts) {
-  const Handle access(H5Pcreate(H5P_FILE_ACCESS), H5Pclose);
-  // The run folder's lock keeps others out, and the library's own fails on some file systems.
-  checked(H5Pset_file_locking(access, false, true));
-  Handle file(H5Fcreate(path.c_str(), H5F_ACC_TRUNC, H5P_DEFAULT, access), H5Fclose);
-  add_datasets(file, parts);
-  file.close();
-}
-
 // Makes an HDF5 file with one contiguous dataset /STATE/TENSOR/FIRST for each part, and sets the
 // parts' offsets. The values are left for the caller to write there. Any thread may call it.
 //
 // This is the only use of the library. Reading goes by the manifest's offsets, so it never parses
 // bytes that no checksum has vouched for.
-void write_hdf5_frame(const std::filesystem::path& file, std::span<ShardPart> parts) {
+void write_hdf5_frame(const std::filesystem::path& path, std::span<ShardPart> parts) {
   static std::mutex library;  // most builds of it are not thread-safe
   const std::lock_guard only_caller(library);
   // Its clean-up at exit crashes on a file whose closing failed. The call fails when repeated.
@@ -98,9 +89,14 @@ void write_hdf5_frame(const std::filesystem::path& file, std::span<ShardPart> pa
   try {
     checked(H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr));
     errno = 0;
-    create(file, parts);
+    const Handle access(H5Pcreate(H5P_FILE_ACCESS), H5Pclose);
+    // The run folder's lock keeps others out, and the library's own fails on some file systems.
+    checked(H5Pset_file_locking(access, false, true));
+    Handle file(H5Fcreate(path.c_str(), H5F_ACC_TRUNC, H5P_DEFAULT, access), H5Fclose);
+    add_datasets(file, parts);
+    file.close();
   } catch (const std::system_error& error) {
-    fail("cannot write {}: {}", file.string(), error.code().message());
+    fail("cannot write {}: {}", path.string(), error.code().message());
   }
 }
 

@@ -25,9 +25,7 @@ std::string checksum_after_first_line(std::string_view text) {
 // As JSON; "null" if there is none.
 std::string stored_command(const std::filesystem::path& checkpoint) {
   try {
-    const Settings settings = read_manifest(checkpoint).identity.settings;
-    const auto found = settings.find("monitor.alert_command");
-    return found == settings.end() ? "null" : found->second;
+    return setting_or(read_manifest(checkpoint).identity.settings, "monitor.alert_command", "null");
   } catch (const InputError&) {
     return "null";
   }

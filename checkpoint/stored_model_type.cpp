@@ -15,10 +15,6 @@
 namespace lockstep {
 namespace {
 
-StoredModel open_quietly(const std::filesystem::path& path) {
-  return open_model(path, [](std::string_view) {});
-}
-
 // Null if they are no longer to be had.
 std::unique_ptr<WeightSource> first_weights(const CheckpointReader& checkpoint) {
   const RunIdentity& identity = checkpoint.manifest().identity;
@@ -26,13 +22,12 @@ std::unique_ptr<WeightSource> first_weights(const CheckpointReader& checkpoint) 
   try {
     if (!identity.start_hash.empty()) return open_starting_model(checkpoint);
     if (identity.start_fingerprint.empty()) {
-      return std::make_unique<InitialWeights>(
-          settings.contains("run.seed") ? std::stoull(settings.at("run.seed")) : 0,
-          checkpoint.manifest().shape.initializer_range);
+      return std::make_unique<InitialWeights>(std::stoull(setting_or(settings, "run.seed", "0")),
+                                              checkpoint.manifest().shape.initializer_range);
     }
     const auto path = path_setting(settings, identity.fork ? "run.fork_from" : "model.init_from");
     if (!path || needs_download(locate_model(*path))) return nullptr;
-    StoredModel start = open_quietly(*path);
+    StoredModel start = open_model(*path, [](std::string_view) {});
     const bool same =
         weights_fingerprint(start.shape, *start.weights) == identity.start_fingerprint;
     return same ? std::move(start.weights) : nullptr;

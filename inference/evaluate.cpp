@@ -46,43 +46,9 @@ std::unique_ptr<WeightSource> open_reference(const std::filesystem::path& model)
   if (is_hugging_face_folder(model)) return nullptr;
   const CheckpointReader checkpoint(model);
   const Settings& settings = checkpoint.manifest().identity.settings;
-  const auto objective = settings.find("train.objective");
-  if (objective == settings.end() || objective->second != "\"dpo\"") return nullptr;
+  if (setting_or(settings, "train.objective", "null") != "\"dpo\"") return nullptr;
   return open_starting_model(checkpoint);
 }
-
-// Runs sources through a model. Every call is collective.
-class SourceScorer {
- public:
-  SourceScorer(const ValidationLoader& data, ShardedModel& model, World& world,
-               const Notify& notify)
-      : data_(data), runner_(*objective_, model), world_(world), notify_(notify) {}
-
-  // `replies` gets those of a source of pairs.
-  SourceLoss score(size_t source, std::vector<ReplyLoss>& replies) {
-    SourceLoss sum{data_.fingerprints().at(source).path};
-    data_.for_each_batch(source, [&](const StepBatch& batch) {
-      const BatchSums sums = runner_.evaluate(batch);
-      if (data_.holds_pairs(source)) gather_replies(batch, sums.document_losses, world_, replies);
-      sum.summed_loss += sums.loss;
-      sum.targets += batch.total_targets;
-      if (seconds_since(reported_) < kSecondsBetweenReports) return;
-      reported_ = Clock::now();
-      notify_(fmt::format("{}: loss {:.4f} over {} tokens so far", sum.path,
-                          sum.summed_loss / static_cast<double>(sum.targets),
-                          format_count(sum.targets)));
-    });
-    return sum;
-  }
-
- private:
-  const ValidationLoader& data_;
-  std::unique_ptr<Objective> objective_ = make_language_modelling();
-  StepRunner runner_;
-  World& world_;
-  const Notify& notify_;
-  Clock::time_point reported_ = Clock::now();
-};
 
 // The reference takes the model's place, so no memory is needed for a second one.
 bool swap_in_reference(const Config& config, ShardedModel& model, World& world,
@@ -123,17 +89,36 @@ std::vector<SourceLoss> evaluate_sources(const Config& config, WeightSource& wei
                      config.model.quantize ? " with NF4 weights" : "",
                      placement.backend->device().name(), config.data.seq_len));
 
-  SourceScorer scorer(data, model, world, notify);
+  const std::unique_ptr<Objective> objective = make_language_modelling();
+  StepRunner runner(*objective, model);
+  Clock::time_point reported = Clock::now();
+  // Collective. `replies` gets those of a source of pairs.
+  const auto score = [&](size_t source, std::vector<ReplyLoss>& replies) {
+    SourceLoss sum{data.fingerprints().at(source).path};
+    data.for_each_batch(source, [&](const StepBatch& batch) {
+      const BatchSums sums = runner.evaluate(batch);
+      if (data.holds_pairs(source)) gather_replies(batch, sums.document_losses, world, replies);
+      sum.summed_loss += sums.loss;
+      sum.targets += batch.total_targets;
+      if (seconds_since(reported) < kSecondsBetweenReports) return;
+      reported = Clock::now();
+      notify(fmt::format("{}: loss {:.4f} over {} tokens so far", sum.path,
+                         sum.summed_loss / static_cast<double>(sum.targets),
+                         format_count(sum.targets)));
+    });
+    return sum;
+  };
+
   std::vector<SourceLoss> losses;
   std::map<size_t, std::vector<ReplyLoss>> replies;  // by source of pairs
   for (size_t source = 0; source < data.sources(); ++source) {
-    losses.push_back(scorer.score(source, replies[source]));
+    losses.push_back(score(source, replies[source]));
     if (!data.holds_pairs(source)) replies.erase(source);
   }
   const bool has_reference = !replies.empty() && swap_in_reference(config, model, world, notify);
   for (const auto& [source, own] : replies) {
     std::vector<ReplyLoss> reference;
-    if (has_reference) scorer.score(source, reference);
+    if (has_reference) score(source, reference);
     const PairSums sums = sum_pairs(own, reference, config.dpo.beta);
     if (sums.pairs == 0) {
       refuse("no pair of {} has both replies within data.seq_len ({})", losses[source].path,

@@ -58,16 +58,12 @@ Cores cores_of_this_rank() {
 
 // What an unbound rank would get: a spare thread asks for every processor.
 Cores cores_of_this_job() {
-  return std::async(std::launch::async,
-                    [] {
-                      Affinity mask{};
-                      for (int cpu = 0; cpu < Affinity::kCpus; ++cpu)
-                        CPU_SET_S(cpu, sizeof mask, mask.sets);
-                      return sched_setaffinity(0, sizeof mask, mask.sets) == 0
-                                 ? cores_of_this_thread()
-                                 : Cores{};
-                    })
-      .get();
+  const auto widened = [] {
+    Affinity mask{};
+    for (int cpu = 0; cpu < Affinity::kCpus; ++cpu) CPU_SET_S(cpu, sizeof mask, mask.sets);
+    return sched_setaffinity(0, sizeof mask, mask.sets) == 0 ? cores_of_this_thread() : Cores{};
+  };
+  return std::async(std::launch::async, widened).get();
 }
 
 std::vector<Cores> cores_of_this_nodes_ranks(const Cores& mine, World& world) {

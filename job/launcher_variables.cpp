@@ -18,20 +18,21 @@ std::optional<int> number_in_variable(const char* name) {
   return number;
 }
 
-int launcher_rank() {
-  for (const char* name :
-       {"OMPI_COMM_WORLD_RANK", "PMI_RANK", "MV2_COMM_WORLD_RANK", "PMIX_RANK"}) {
-    if (const std::optional<int> rank = number_in_variable(name)) return *rank;
+std::optional<LauncherSize> first_number_in(std::initializer_list<const char*> names) {
+  for (const char* name : names) {
+    if (const auto number = number_in_variable(name)) return LauncherSize{name, *number};
   }
-  return 0;
+  return {};
+}
+
+int launcher_rank() {
+  const auto rank =
+      first_number_in({"OMPI_COMM_WORLD_RANK", "PMI_RANK", "MV2_COMM_WORLD_RANK", "PMIX_RANK"});
+  return rank ? rank->ranks : 0;
 }
 
 std::optional<LauncherSize> launcher_size() {
-  for (const char* name : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE"}) {
-    if (const std::optional<int> ranks = number_in_variable(name))
-      return LauncherSize{name, *ranks};
-  }
-  return {};
+  return first_number_in({"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE"});
 }
 
 bool launched_with_peers() {

@@ -26,6 +26,8 @@ bool launcher_is_mpirun();
 // Why a world of `size` ranks is not the one that the launcher started, or nothing.
 std::string launcher_mismatch(int size);
 
+// The first of the variables that holds a number.
+std::optional<LauncherSize> first_number_in(std::initializer_list<const char*> names);
 // Nothing if it is unset or no number.
 std::optional<int> number_in_variable(const char* name);
 

@@ -18,12 +18,8 @@ namespace {
 std::optional<LauncherSize> slurm_tasks(int ranks) {
   const bool by_open_mpi = std::getenv("OMPI_COMM_WORLD_SIZE") != nullptr;
   if (has_own_launcher() || (!by_open_mpi && ranks > 1 && launcher_size())) return {};
-  for (const char* name :
-       {by_open_mpi ? "" : "SLURM_STEP_NUM_TASKS", "SLURM_NTASKS", "SLURM_NPROCS"}) {
-    if (const std::optional<int> tasks = number_in_variable(name))
-      return LauncherSize{name, *tasks};
-  }
-  return {};
+  return first_number_in(
+      {by_open_mpi ? "" : "SLURM_STEP_NUM_TASKS", "SLURM_NTASKS", "SLURM_NPROCS"});
 }
 
 }  // namespace

@@ -87,38 +87,31 @@ void print_samples(const Invocation& call, const Print& print) {
 }
 
 Command generate_command() {
-  return {
-      .name = "generate",
-      .summary = "Continue prompts, or reply to them, with sampled text",
-      .example = "lockstep generate runs/demo --prompt 'The meaning of' --temperature 0.8",
-      .arguments =
-          {{"MODEL", Argument::Kind::required, "",
-            "A Hugging Face folder, a run folder or a checkpoint"},
-           {"--prompt", Argument::Kind::repeated, "TEXT", "The text to continue; may be repeated"},
-           {"--prompts", Argument::Kind::optional, "FILE",
-            "JSON Lines with prompt, text, messages or input_ids; or a .txt of one a line"},
-           {"--max-tokens", Argument::Kind::optional, "N", "The most tokens in a sample; 128"},
-           {"--temperature", Argument::Kind::optional, "T",
-            "Divides the logits, and 0 is greedy; 1"},
-           {"--top-k", Argument::Kind::optional, "K", "Draw among the K likeliest tokens only"},
-           {"--top-p", Argument::Kind::optional, "P",
-            "Draw among the likeliest that add up to P only"},
-           {"--seed", Argument::Kind::optional, "N", "Another seed gives other samples; 0"},
-           {"--samples", Argument::Kind::optional, "N", "Samples of each prompt; 1"},
-           {"--batch-size", Argument::Kind::optional, "N", "Samples that are decoded at once; 16"},
-           {"--chat", Argument::Kind::flag, "",
-            "Take each text as a user's message, and reply to it"},
-           {"--system", Argument::Kind::optional, "TEXT", "The system message; implies --chat"},
-           {"--stop", Argument::Kind::repeated, "TEXT",
-            "End a sample before this text; may be repeated"},
-           {"--ignore-eos", Argument::Kind::flag, "", "Go on past the tokens that end a text"},
-           {"--literal", Argument::Kind::flag, "",
-            "Keep special tokens that a prompt spells as text"},
-           {"--echo", Argument::Kind::flag, "",
-            "Print each prompt, as the model saw it, before its sample"},
-           {"--json", Argument::Kind::flag, "", "Print a line of JSON for each sample"},
-           set_argument()},
-      .run = run_generate};
+  using enum Argument::Kind;
+  return {.name = "generate",
+          .summary = "Continue prompts, or reply to them, with sampled text",
+          .example = "lockstep generate runs/demo --prompt 'The meaning of' --temperature 0.8",
+          .arguments =
+              {{"MODEL", required, "", "A Hugging Face folder, a run folder or a checkpoint"},
+               {"--prompt", repeated, "TEXT", "The text to continue; may be repeated"},
+               {"--prompts", optional, "FILE",
+                "JSON Lines with prompt, text, messages or input_ids; or a .txt of one a line"},
+               {"--max-tokens", optional, "N", "The most tokens in a sample; 128"},
+               {"--temperature", optional, "T", "Divides the logits, and 0 is greedy; 1"},
+               {"--top-k", optional, "K", "Draw among the K likeliest tokens only"},
+               {"--top-p", optional, "P", "Draw among the likeliest that add up to P only"},
+               {"--seed", optional, "N", "Another seed gives other samples; 0"},
+               {"--samples", optional, "N", "Samples of each prompt; 1"},
+               {"--batch-size", optional, "N", "Samples that are decoded at once; 16"},
+               {"--chat", flag, "", "Take each text as a user's message, and reply to it"},
+               {"--system", optional, "TEXT", "The system message; implies --chat"},
+               {"--stop", repeated, "TEXT", "End a sample before this text; may be repeated"},
+               {"--ignore-eos", flag, "", "Go on past the tokens that end a text"},
+               {"--literal", flag, "", "Keep special tokens that a prompt spells as text"},
+               {"--echo", flag, "", "Print each prompt, as the model saw it, before its sample"},
+               {"--json", flag, "", "Print a line of JSON for each sample"},
+               set_argument()},
+          .run = run_generate};
 }
 
 }  // namespace lockstep

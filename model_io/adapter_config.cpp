@@ -24,41 +24,38 @@ constexpr int64_t kMostAdapterConfigBytes = 16 << 20;
 constexpr double kPeftRankAndAlpha = 8;
 
 // Read below, or shown by the tensors that the file holds.
-constexpr auto kHonouredFields = std::to_array<std::string_view>({"peft_type",
-                                                                  "task_type",
-                                                                  "base_model_name_or_path",
-                                                                  "revision",
-                                                                  "r",
-                                                                  "lora_alpha",
-                                                                  "rank_pattern",
-                                                                  "alpha_pattern",
-                                                                  "use_rslora",
-                                                                  "use_dora",
-                                                                  "target_modules",
-                                                                  "exclude_modules",
-                                                                  "layers_to_transform",
-                                                                  "layers_pattern",
-                                                                  "modules_to_save",
-                                                                  "trainable_token_indices",
-                                                                  "ensure_weight_tying",
-                                                                  "init_lora_weights",
-                                                                  "bias",
-                                                                  "target_parameters"});
+constexpr std::string_view kHonouredFields[] = {
+    "peft_type",
+    "task_type",
+    "base_model_name_or_path",
+    "revision",
+    "r",
+    "lora_alpha",
+    "rank_pattern",
+    "alpha_pattern",
+    "use_rslora",
+    "use_dora",
+    "target_modules",
+    "exclude_modules",
+    "layers_to_transform",
+    "layers_pattern",
+    "modules_to_save",
+    "trainable_token_indices",
+    "ensure_weight_tying",
+    "init_lora_weights",
+    "bias",
+    "target_parameters",
+};
 
 // These change nothing of a trained model, or serve only a field that is refused. PEFT itself sets
 // fan_in_fan_out by the kind of layer.
-constexpr auto kIdleFields = std::to_array<std::string_view>(
-    {"peft_version", "auto_mapping", "inference_mode", "runtime_config", "lora_dropout",
-     "fan_in_fan_out", "eva_config", "megatron_core", "qalora_group_size", "merge_weights"});
+constexpr std::string_view kIdleFields[] = {
+    "peft_version",   "auto_mapping", "inference_mode", "runtime_config",    "lora_dropout",
+    "fan_in_fan_out", "eva_config",   "megatron_core",  "qalora_group_size", "merge_weights"};
 
 // The others take a part out of the base model's weights.
-constexpr auto kPlainInitialisations =
-    std::to_array<std::string_view>({"gaussian", "eva", "orthogonal", "mica", "nora"});
-
-template <size_t Count>
-bool is_one_of(const std::array<std::string_view, Count>& words, std::string_view word) {
-  return std::ranges::find(words, word) != words.end();
-}
+constexpr std::string_view kPlainInitialisations[] = {"gaussian", "eva", "orthogonal", "mica",
+                                                      "nora"};
 
 }  // namespace
 
@@ -87,16 +84,15 @@ void AdapterConfig::check_fields() const {
     refuse_field("task_type", "but only CAUSAL_LM is supported");
   }
   if (at("init_lora_weights").is_string() &&
-      !is_one_of(kPlainInitialisations, text("init_lora_weights"))) {
+      std::ranges::count(kPlainInitialisations, text("init_lora_weights")) == 0) {
     refuse_field("init_lora_weights",
                  "which changes the base model; merge the adapter in PEFT, or save it with "
                  "path_initial_model_for_weight_conversion");
   }
   for (const auto& item : root_->items()) {
     const bool unset = item.value().empty() || item.value() == false;
-    if (unset || is_one_of(kHonouredFields, item.key()) || is_one_of(kIdleFields, item.key())) {
-      continue;
-    }
+    const auto is_in = [&](const auto& list) { return std::ranges::count(list, item.key()) > 0; };
+    if (unset || is_in(kHonouredFields) || is_in(kIdleFields)) continue;
     refuse_field(item.key(), "which is not supported; merge the adapter in PEFT");
   }
 }
@@ -208,11 +204,6 @@ double AdapterConfig::scale_of(const std::string& module) const {
   return number_for(module, "lora_alpha", "alpha_pattern") /
          (flag("use_rslora") ? std::sqrt(rank) : rank);
 }
-
-std::string AdapterConfig::base() const { return text("base_model_name_or_path"); }
-std::string AdapterConfig::revision() const { return text("revision"); }
-bool AdapterConfig::uses_dora() const { return flag("use_dora"); }
-bool AdapterConfig::keeps_tie() const { return flag("ensure_weight_tying"); }
 
 bool AdapterConfig::saves(const std::string& module) const {
   return std::ranges::any_of(names("modules_to_save"),

@@ -17,18 +17,18 @@ class AdapterConfig {
   explicit AdapterConfig(const std::filesystem::path& folder);
 
   // A folder or a name on the hub; empty if there is none.
-  std::string base() const;
-  std::string revision() const;
+  std::string base() const { return text("base_model_name_or_path"); }
+  std::string revision() const { return text("revision"); }
 
   bool adapts(const std::string& module) const;
   int64_t rank_of(const std::string& module) const;
   double scale_of(const std::string& module) const;
-  bool uses_dora() const;
+  bool uses_dora() const { return flag("use_dora"); }
 
   // Whether the module has a trained copy, which no other module shares.
   bool saves(const std::string& module) const;
   // Whether a tied head follows the embedding's copy and adapter.
-  bool keeps_tie() const;
+  bool keeps_tie() const { return flag("ensure_weight_tying"); }
   std::vector<int64_t> token_indices(const std::string& module, bool is_embedding) const;
 
  private:

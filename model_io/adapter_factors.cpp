@@ -18,16 +18,20 @@ class PaddedFactors final : public WeightSource {
  public:
   PaddedFactors(const std::filesystem::path& folder, const ModelShape& base_shape)
       : adapter_(folder, base_shape) {
+    std::map<std::string, Location> matrices;
     for (const FileTensor& tensor : model_file_tensors(adapter_.shape())) {
       int64_t first_row = 0;
       for (const Parameter& part : tensor.parts) {
-        places_[part.name] = {&adapter_.change_of(tensor), first_row};
+        matrices[part.name] = {&adapter_.change_of(tensor), first_row};
         first_row += part.shape.front();
       }
     }
     for (const Projection& one : block_projections({.shape = adapter_.shape()})) {
       if (one.reach == Reach::router) continue;
-      const TensorChange& change = *places_.at(one.module + ".weight").change;
+      const auto [stored, first_row, is_down] = matrices.at(one.module + ".weight");
+      places_[one.module + std::string(kLoraDown)] = {stored, first_row, true};
+      places_[one.module + std::string(kLoraUp)] = {stored, first_row, false};
+      const TensorChange& change = *stored;
       if (change.whole || change.magnitudes) {
         refuse(
             "the adapter {} {} {}, which cannot stay apart from a quantized base; set "
@@ -44,10 +48,7 @@ class PaddedFactors final : public WeightSource {
   const LoraOptions& lora() const { return lora_; }
 
   void read(const Parameter& factor, int64_t first, std::span<float> values) override {
-    const bool is_down = factor.name.ends_with(kLoraDown);
-    const size_t suffix = (is_down ? kLoraDown : kLoraUp).size();
-    const auto [change, first_row] =
-        places_.at(factor.name.substr(0, factor.name.size() - suffix) + ".weight");
+    const auto [change, first_row, is_down] = places_.at(factor.name);
     std::ranges::fill(values, 0.0F);
     if (!change->down || !change->up) return;
     const int64_t rank = change->down->tensor.shape.front();
@@ -69,10 +70,11 @@ class PaddedFactors final : public WeightSource {
   struct Location {
     const TensorChange* change = nullptr;
     int64_t first_row = 0;  // among those that are one matrix in the file
+    bool is_down = false;
   };
 
   AdapterFile adapter_;
-  std::map<std::string, Location> places_;
+  std::map<std::string, Location> places_;  // by factor
   LoraOptions lora_;
 };
 

@@ -26,7 +26,7 @@ namespace fs = std::filesystem;
 std::vector<float> all_values(const std::optional<StoredValues>& stored, bool transposed = false) {
   if (!stored) return {};
   std::vector<float> values(Parameter{.shape = stored->tensor.shape}.size());
-  transposed ? stored->read_transposed(0, values) : stored->read(0, values);
+  stored->read(0, values, transposed);
   return values;
 }
 
@@ -101,10 +101,8 @@ class AdaptedWeights final : public WeightSource {
       const bool from_embedding = base_is_tied_ && parameter.name == kHeadTable;
       base_->read({from_embedding ? kEmbeddingTable : parameter.name, parameter.shape}, first,
                   values);
-    } else if (place.transposed) {
-      change.whole->read_transposed(place.first + first, values);
     } else {
-      change.whole->read(place.first + first, values);
+      change.whole->read(place.first + first, values, place.transposed);
     }
     if (change.down) factors_.add_to(values, place.first + first, static_cast<float>(change.scale));
     replace_rows(change.ids, rows_, parameter.shape.back(), first, values);

@@ -8,6 +8,7 @@
 #include "core/json.h"
 #include "model/family.h"
 #include "model/lora.h"
+#include "model/projection.h"
 #include "model/rounding.h"
 #include "model/saved_modules.h"
 #include "model/token_tables.h"
@@ -28,8 +29,7 @@ void add_trained_modules(json& config, const ModelShape& shape, const LoraOption
   const FileNames names(shape);
   const SavedModules saved(shape, lora.modules_to_save);
   const auto short_name = [&](const std::string& table) {
-    const std::string module = names.module_of(table);
-    return module.substr(module.rfind('.') + 1);
+    return last_name(names.module_of(table));
   };
   std::vector<std::string> modules = lora.modules_to_save;
   if (shape.tie_word_embeddings && saved.has(kEmbeddingTable)) {

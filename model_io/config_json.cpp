@@ -19,18 +19,11 @@ using nlohmann::json;
 // vocabulary for Mistral's and advises a "fix" that changes the ids.
 constexpr const char* kTransformersVersion = "5.17.0";
 
-// transformers reads null as it reads an absent key.
-const json* find(const json& object, std::string_view key) {
-  const auto entry = object.find(key);
-  return entry == object.end() || entry->is_null() ? nullptr : &*entry;
-}
-
 // One id or a list. Old files have -1 for none.
-std::vector<int64_t> ids_at(const json& config, std::string_view key) {
+std::vector<int64_t> ids_at(const json& config, const char* key) {
   std::vector<int64_t> ids;
-  const json* value = find(config, key);
-  if (value == nullptr) return ids;
-  for (const json& id : value->is_array() ? *value : json::array({*value})) {
+  const json value = config.value(key, json());
+  for (const json& id : value.is_array() ? value : json::array({value})) {
     if (id.is_number_integer() && id.get<int64_t>() >= 0) ids.push_back(id.get<int64_t>());
   }
   return ids;
@@ -58,9 +51,10 @@ TokenFacts read_token_facts(const fs::path& folder) {
   // A multimodal folder may have them beside its text model's shape.
   const json text = config.value("text_config", json());
   for (const char* key : {"bos_token_id", "eos_token_id", "pad_token_id"}) {
-    if (find(config, key) == nullptr && text.contains(key)) config[key] = text.at(key);
+    // transformers reads null as it reads an absent key.
+    if (config[key].is_null() && text.contains(key)) config[key] = text.at(key);
   }
-  const auto first_at = [&](std::string_view key) {
+  const auto first_at = [&](const char* key) {
     const std::vector<int64_t> ids = ids_at(config, key);
     return ids.empty() ? std::nullopt : std::optional(ids.front());
   };

@@ -65,11 +65,7 @@ class FolderWeights final : public WeightSource {
     if (found == places_.end()) refuse_missing(parameter.name);
     const Location& place = found->second;
     check_shape(*place.entry, parameter, place.shape);
-    if (place.transposed) {
-      place.entry->read_transposed(place.first + first, values);
-    } else {
-      place.entry->read(place.first + first, values);
-    }
+    place.entry->read(place.first + first, values, place.transposed);
     if (tied_copy_ && parameter.name == kEmbeddingTable) check_tied_copy(first, values);
   }
 

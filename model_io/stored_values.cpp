@@ -45,7 +45,8 @@ void StoredValues::read(int64_t first, std::span<float> values) const {
 }
 
 // From each stored row, the part that the range's own rows cross.
-void StoredValues::read_transposed(int64_t first, std::span<float> values) const {
+void StoredValues::read(int64_t first, std::span<float> values, bool transposed) const {
+  if (!transposed) return read(first, values);
   if (values.empty()) return;
   const int64_t inputs = tensor.shape.front();
   const int64_t outputs = tensor.shape.back();

@@ -26,8 +26,8 @@ struct StoredValues {
 
   // Elements [first, first + values.size()) in row-major order.
   void read(int64_t first, std::span<float> values) const;
-  // The same of the matrix's transpose.
-  void read_transposed(int64_t first, std::span<float> values) const;
+  // The same, or else of the matrix's transpose.
+  void read(int64_t first, std::span<float> values, bool transposed) const;
 };
 
 }  // namespace lockstep

@@ -81,16 +81,6 @@ void attend(const AttentionInputs& in, int64_t token, int64_t head, Attended& re
   }
 }
 
-// The matrix whose elements are element(row, col).
-template <typename Element>
-Matrix tabulate(int64_t rows, int64_t cols, const Element& element) {
-  Matrix result{rows, cols};
-  for (int64_t row = 0; row < rows; ++row) {
-    for (int64_t col = 0; col < cols; ++col) result(row, col) = element(row, col);
-  }
-  return result;
-}
-
 }  // namespace
 
 Ints offsets_of(const Ints& lengths) {

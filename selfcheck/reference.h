@@ -17,6 +17,16 @@ struct Matrix {
   double operator()(int64_t row, int64_t col) const { return values[row * cols + col]; }
 };
 
+// The matrix whose elements are element(row, col).
+template <typename Element>
+Matrix tabulate(int64_t rows, int64_t cols, const Element& element) {
+  Matrix result{rows, cols};
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t col = 0; col < cols; ++col) result(row, col) = element(row, col);
+  }
+  return result;
+}
+
 using Ints = std::vector<int32_t>;
 
 // Of packed documents, as in Documents.

@@ -41,8 +41,7 @@ void keep_defaults(Config& config, const std::optional<Settings>& begun,
   constexpr const char* kKey = "run.defaults_version";
   int64_t& version = config.run.defaults_version;
   if (begun) {
-    const std::string stored = begun->contains(kKey) ? begun->at(kKey) : "1";
-    const int64_t kept = config_with(kKey, stored).run.defaults_version;
+    const int64_t kept = config_with(kKey, setting_or(*begun, kKey, "1")).run.defaults_version;
     if (settings.given(kKey) != nullptr && version != kept) {
       settings.refuse_key(kKey, fmt::format("is {}, but the run in {} began with {}", version,
                                             config.run.dir.string(), kept));

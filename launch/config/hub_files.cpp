@@ -60,7 +60,7 @@ class HubLocator {
       folder = RepoCache(exact).snapshot(exact.revision);
     }
     exact.revision = folder.filename();
-    note(*name, exact.revision);
+    commits_[label_of(*name)] = exact.revision;
     config_.hub_names[folder] = config_.hub_names[folder / "tokenizer.json"] = exact.text();
     return folder;
   }
@@ -70,7 +70,7 @@ class HubLocator {
       const std::optional<HubSource> given = parse_hub_source(path);
       if (!given) return;
       const HubSource exact = fetch_source({pinned(given->name), given->pattern});
-      note(given->name, exact.name.revision);
+      commits_[label_of(given->name)] = exact.name.revision;
       path = exact.cached_path();
       config_.hub_names[path] = exact.text();
     } catch (const InputError& error) {
@@ -119,8 +119,6 @@ class HubLocator {
     if (found != commits_.end()) name.revision = found->second;
     return name;
   }
-
-  void note(const HubName& name, const std::string& commit) { commits_[label_of(name)] = commit; }
 
   Config& config_;
   const UserSettings& settings_;

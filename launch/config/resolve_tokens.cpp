@@ -127,11 +127,6 @@ std::string rows_notice(const TokenIds& ids, const std::optional<Tokenizer>& tok
                      kRowsKey, fmt::join(shown, ", "));
 }
 
-TokenIds rows_in(const Settings& settings) {
-  if (!settings.contains(kRowsKey)) return {};
-  return config_with(kRowsKey, settings.at(kRowsKey)).model.lora.trainable_token_indices;
-}
-
 // A launch that ended before its first step binds no setting, and may have had no LoRA.
 bool has_taken_steps(const std::filesystem::path& run) {
   std::error_code absent;
@@ -182,7 +177,8 @@ void choose_trained_rows(Config& config, const UserSettings& settings) {
   TokenIds& ids = model.lora.trainable_token_indices;
   const std::optional<Settings> begun = settings_of_run(config.run.dir);
   if (begun && has_taken_steps(config.run.dir)) {
-    ids = rows_in(*begun);
+    ids = config_with(kRowsKey, setting_or(*begun, kRowsKey, "[]"))
+              .model.lora.trainable_token_indices;
     std::erase_if(ids, [&](int64_t id) { return id >= model.shape.vocab_size; });
     return;
   }

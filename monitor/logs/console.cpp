@@ -81,19 +81,16 @@ void Console::say(std::string_view line) {
   line_is_open_ = false;
 }
 
-double Console::seconds_for(int64_t steps) const {
-  if (steps_seen_ == 1) return NAN;
-  return seconds_since(first_step_ended_) / static_cast<double>(steps_seen_ - 1) *
-         static_cast<double>(steps);
-}
-
 void Console::show(const StepMetrics& metrics, int64_t last_step) {
   if (++steps_seen_ == 1) first_step_ended_ = Clock::now();
   const bool stays = steps_seen_ == 1 || metrics.valid_loss || metrics.step == last_step;
   const double pause = is_terminal_ ? kSecondsBetweenRedraws : kSecondsBetweenLines;
   if (!stays && seconds_since(last_shown_) < pause) return;
   last_shown_ = Clock::now();
-  const double seconds_left = seconds_for(last_step - metrics.step);
+  const double seconds_a_step =
+      steps_seen_ == 1 ? NAN
+                       : seconds_since(first_step_ended_) / static_cast<double>(steps_seen_ - 1);
+  const double seconds_left = seconds_a_step * static_cast<double>(last_step - metrics.step);
   if (stays || !is_terminal_) {
     say(progress_text(metrics, last_step, seconds_left));
   } else {

@@ -36,7 +36,6 @@ class Console {
   void end_line();
 
  private:
-  double seconds_for(int64_t steps) const;
   void write(const std::string& text) const;
 
   bool speaks_;

@@ -38,12 +38,6 @@ std::vector<std::pair<std::string, double>> scalars_of(const JsonFields& fields,
   return scalars;
 }
 
-std::optional<int64_t> integer_field(std::string_view text, const char* name) {
-  const Json object = Json::parse(text, nullptr, false);
-  if (!object.is_object() || !object.contains(name) || !object[name].is_number_integer()) return {};
-  return object[name].get<int64_t>();
-}
-
 std::string contents_if_any(const fs::path& path) {
   return read_file_if_any(path, kAnySize).value_or("");
 }
@@ -210,7 +204,9 @@ bool RunFolder::has_results() const {
 }
 
 std::optional<int64_t> RunFolder::finished_steps() const {
-  return integer_field(contents_if_any(held() / kRunSummary), "steps");
+  Json summary = Json::parse(contents_if_any(held() / kRunSummary), nullptr, false);
+  if (!summary.is_object() || !summary["steps"].is_number_integer()) return {};
+  return summary["steps"].get<int64_t>();
 }
 
 std::string RunFolder::config_text() const { return contents_if_any(held() / kRunConfig); }

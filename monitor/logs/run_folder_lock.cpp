@@ -38,15 +38,19 @@ bool try_lock(const File& file, short kind) {
          file.path().string(), std::generic_category().message(cause));
 }
 
-void lock(const File& file, short kind) {
+bool comes_true(const std::function<bool()>& condition) {
   const auto deadline = std::chrono::steady_clock::now() + kPatience;
-  while (!try_lock(file, kind)) {
-    if (std::chrono::steady_clock::now() > deadline) {
-      refuse("{} is locked: another job is using it; wait for that job or choose another run.dir",
-             file.path().parent_path().string());
-    }
+  while (!condition()) {
+    if (std::chrono::steady_clock::now() > deadline) return false;
     std::this_thread::sleep_for(50ms);
   }
+  return true;
+}
+
+void lock(const File& file, short kind) {
+  if (comes_true([&] { return try_lock(file, kind); })) return;
+  refuse("{} is locked: another job is using it; wait for that job or choose another run.dir",
+         file.path().parent_path().string());
 }
 
 // Reads through the locked descriptor, since taking a lock refreshes an NFS client's cache.
@@ -54,16 +58,6 @@ bool holds(File& file, const std::string& token) {
   std::string found(token.size(), '\0');
   file.read(std::as_writable_bytes(std::span(found)));
   return found == token;
-}
-
-// An NFS client may remember for a while that a name did not exist.
-bool appears(const fs::path& path) {
-  const auto deadline = std::chrono::steady_clock::now() + kPatience;
-  while (!path_exists(path)) {
-    if (std::chrono::steady_clock::now() > deadline) return false;
-    std::this_thread::sleep_for(50ms);
-  }
-  return true;
 }
 
 bool leads_to(const fs::path& path, int descriptor) {
@@ -94,7 +88,8 @@ RunFolderLock::RunFolderLock(const fs::path& folder, World& world) : name_(folde
   });
   run_collectively(world, [&] {
     if (world.is_root()) return;
-    if (appears(path)) {
+    // An NFS client may remember for a while that a name did not exist.
+    if (comes_true([&] { return path_exists(path); })) {
       open(path);
       lock(*file_, F_RDLCK);
       if (holds(*file_, token)) return;

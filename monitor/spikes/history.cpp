@@ -1,6 +1,7 @@
 #include "monitor/spikes/history.h"
 
 #include <algorithm>
+#include <set>
 
 #include "monitor/statistics.h"
 
@@ -146,11 +147,9 @@ std::optional<Episode> History::episode_at(int64_t step) const {
 }
 
 std::vector<int64_t> History::pinned_steps() const {
-  std::vector<int64_t> steps = spikes_;
-  for (const Episode& episode : episodes_) steps.push_back(episode.first_step);
-  std::ranges::sort(steps);
-  steps.erase(std::unique(steps.begin(), steps.end()), steps.end());
-  return steps;
+  std::set<int64_t> steps(spikes_.begin(), spikes_.end());
+  for (const Episode& episode : episodes_) steps.insert(episode.first_step);
+  return {steps.begin(), steps.end()};
 }
 
 }  // namespace lockstep

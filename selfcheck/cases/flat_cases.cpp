@@ -64,25 +64,6 @@ std::vector<int64_t> bins_after_two_calls(Trial& trial, const View& values,
   return found;
 }
 
-void check_exact_sum(Trial& trial, int64_t blocks) {
-  const Operand values = trial.input(DType::fp32, 1, blocks * kNormBlock);
-  const View odd_count = values.view.flat_range(0, values.view.cols - 1);
-  const std::vector<int64_t> bins = bins_after_two_calls(trial, odd_count, &Kernels::exact_sum);
-  Matrix excess{1, kExactSumBins, {bins.begin(), bins.end()}};
-  for (int64_t i = 0; i < odd_count.cols; ++i) {
-    const ExactTerm term =
-        exact_term(std::bit_cast<uint32_t>(static_cast<float>(values.values(0, i))));
-    excess(0, term.bin) -= 2 * static_cast<double>(term.amount);
-  }
-  trial.expect("excess in the bins", excess, DType::fp32, {1, kExactSumBins}, kExact);
-
-  double squares = 0;
-  for (const double value : values.values.values) squares += 2 * value * value;
-  const double found =
-      exact_total(bins_after_two_calls(trial, values, &Kernels::exact_sum_squares));
-  trial.expect("sum of squares", {1, 1, {found}}, DType::fp32, {1, 1, {squares}}, {1e-6});
-}
-
 // What a block of values reads back as.
 std::vector<float> through_int8(const double* values) {
   float scale = 0;
@@ -96,46 +77,6 @@ std::vector<float> through_int8(const double* values) {
         scale * std::clamp(std::rint(static_cast<float>(values[i]) / scale), -127.0F, 127.0F);
   }
   return found;
-}
-
-void check_int8(Trial& trial, int64_t rows, int64_t blocks, Write write, float deviation) {
-  const int64_t cols = blocks * kNormBlock;
-  const Operand values = trial.input(DType::fp32, rows, cols, deviation);
-  Operand total = write == Write::accumulate
-                      ? trial.input(DType::fp32, 1, cols, deviation)
-                      : Operand{trial.output(DType::fp32, 1, cols), {1, cols}};
-  const int64_t bytes = int8_bytes(cols);
-  const View words = trial.output(DType::fp32, rows, bytes / size_of(DType::fp32));
-  const View packed{words.data, DType::byte, rows, bytes, bytes};
-  trial.kernels().pack_int8(values, packed);
-  trial.kernels().sum_int8_rows(packed, total, write);
-  for (int64_t first = 0; first < rows * cols; first += kNormBlock) {
-    const std::vector<float> block = through_int8(&values.values.values[first]);
-    for (int64_t i = 0; i < kNormBlock; ++i) {
-      double& sum = total.values(0, first % cols + i);
-      sum = static_cast<float>(sum) + block[i];
-    }
-  }
-  trial.expect("sum", total, total.values, kExact);
-}
-
-// Two calls must come to the hash of the whole. Its indices pass 2^32.
-void check_hash(Trial& trial, int64_t count) {
-  constexpr uint64_t kKey = 0xFEDC'BA98'7654'3210;
-  constexpr int64_t kFirst = (int64_t{1} << 32) - 7;
-  const Operand values = trial.input(DType::fp32, 1, count);
-  const Tensor sum = trial.backend().allocator().zeros(DType::int64, 1, 1);
-  const int64_t cut = count / 3;
-  trial.kernels().hash_values(values.view.flat_range(cut, count - cut), kKey, kFirst + cut, sum);
-  trial.kernels().hash_values(values.view.flat_range(0, cut), kKey, kFirst, sum);
-  uint64_t excess = 0;
-  download_now(trial.backend().device(), sum, &excess);
-  for (int64_t i = 0; i < count; ++i) {
-    excess -= hash_term(hash_salt(kKey, kFirst + i),
-                        std::bit_cast<uint32_t>(static_cast<float>(values.values(0, i))));
-  }
-  trial.expect("excess in the sum", {1, 1, {static_cast<double>(excess)}}, DType::fp32, {1, 1},
-               kExact);
 }
 
 }  // namespace
@@ -201,9 +142,7 @@ KernelCase cast_case(int64_t count) {
 KernelCase sum_rows_case(int64_t rows, int64_t cols, Write write) {
   const auto body = [=](Trial& trial) {
     const Operand terms = trial.input(rows, cols);
-    Operand total = write == Write::accumulate
-                        ? trial.input(DType::fp32, 1, cols)
-                        : Operand{trial.output(DType::fp32, 1, cols), {1, cols}};
+    Operand total = trial.total(write, cols);
     trial.kernels().sum_rows(terms, total, write);
     for (int64_t i = 0; i < rows * cols; ++i) {
       double& sum = total.values(0, i % cols);
@@ -217,8 +156,7 @@ KernelCase sum_rows_case(int64_t rows, int64_t cols, Write write) {
 KernelCase bias_gradient_case(int64_t rows, int64_t cols, Write write) {
   const auto body = [=](Trial& trial) {
     const Operand dy = trial.input(rows, cols);
-    const Operand dbias = write == Write::accumulate ? trial.input(DType::fp32, 1, cols)
-                                                     : Operand{trial.output(DType::fp32, 1, cols)};
+    const Operand dbias = trial.total(write, cols);
     trial.kernels().bias_gradient(dy, dbias, write);
     trial.expect("dbias", dbias, sum(reference::column_sums(dy.values), dbias.values));
   };
@@ -226,17 +164,70 @@ KernelCase bias_gradient_case(int64_t rows, int64_t cols, Write write) {
 }
 
 KernelCase int8_case(int64_t rows, int64_t blocks, Write write, float deviation) {
+  const auto body = [=](Trial& trial) {
+    const int64_t cols = blocks * kNormBlock;
+    const Operand values = trial.input(DType::fp32, rows, cols, deviation);
+    Operand total = trial.total(write, cols, deviation);
+    const int64_t bytes = int8_bytes(cols);
+    const View words = trial.output(DType::fp32, rows, bytes / size_of(DType::fp32));
+    const View packed{words.data, DType::byte, rows, bytes, bytes};
+    trial.kernels().pack_int8(values, packed);
+    trial.kernels().sum_int8_rows(packed, total, write);
+    for (int64_t first = 0; first < rows * cols; first += kNormBlock) {
+      const std::vector<float> block = through_int8(&values.values.values[first]);
+      for (int64_t i = 0; i < kNormBlock; ++i) {
+        double& sum = total.values(0, first % cols + i);
+        sum = static_cast<float>(sum) + block[i];
+      }
+    }
+    trial.expect("sum", total, total.values, kExact);
+  };
   return {fmt::format("int8 sum of {} rows of {} blocks, deviation {}", rows, blocks, deviation),
-          [=](Trial& trial) { check_int8(trial, rows, blocks, write, deviation); }};
+          body};
 }
 
+// Two calls must come to the hash of the whole. Its indices pass 2^32.
 KernelCase hash_case(int64_t count) {
-  return {fmt::format("hash of {}", count), [=](Trial& trial) { check_hash(trial, count); }};
+  const auto body = [=](Trial& trial) {
+    constexpr uint64_t kKey = 0xFEDC'BA98'7654'3210;
+    constexpr int64_t kFirst = (int64_t{1} << 32) - 7;
+    const Operand values = trial.input(DType::fp32, 1, count);
+    const Tensor sum = trial.backend().allocator().zeros(DType::int64, 1, 1);
+    const int64_t cut = count / 3;
+    trial.kernels().hash_values(values.view.flat_range(cut, count - cut), kKey, kFirst + cut, sum);
+    trial.kernels().hash_values(values.view.flat_range(0, cut), kKey, kFirst, sum);
+    uint64_t excess = 0;
+    download_now(trial.backend().device(), sum, &excess);
+    for (int64_t i = 0; i < count; ++i) {
+      excess -= hash_term(hash_salt(kKey, kFirst + i),
+                          std::bit_cast<uint32_t>(static_cast<float>(values.values(0, i))));
+    }
+    trial.expect("excess in the sum", {1, 1, {static_cast<double>(excess)}}, DType::fp32, {1, 1},
+                 kExact);
+  };
+  return {fmt::format("hash of {}", count), body};
 }
 
 KernelCase exact_sum_case(int64_t blocks) {
-  return {fmt::format("exact sums of {} blocks", blocks),
-          [=](Trial& trial) { check_exact_sum(trial, blocks); }};
+  const auto body = [=](Trial& trial) {
+    const Operand values = trial.input(DType::fp32, 1, blocks * kNormBlock);
+    const View odd_count = values.view.flat_range(0, values.view.cols - 1);
+    const std::vector<int64_t> bins = bins_after_two_calls(trial, odd_count, &Kernels::exact_sum);
+    Matrix excess{1, kExactSumBins, {bins.begin(), bins.end()}};
+    for (int64_t i = 0; i < odd_count.cols; ++i) {
+      const ExactTerm term =
+          exact_term(std::bit_cast<uint32_t>(static_cast<float>(values.values(0, i))));
+      excess(0, term.bin) -= 2 * static_cast<double>(term.amount);
+    }
+    trial.expect("excess in the bins", excess, DType::fp32, {1, kExactSumBins}, kExact);
+
+    double squares = 0;
+    for (const double value : values.values.values) squares += 2 * value * value;
+    const double found =
+        exact_total(bins_after_two_calls(trial, values, &Kernels::exact_sum_squares));
+    trial.expect("sum of squares", {1, 1, {found}}, DType::fp32, {1, 1, {squares}}, {1e-6});
+  };
+  return {fmt::format("exact sums of {} blocks", blocks), body};
 }
 
 }  // namespace lockstep

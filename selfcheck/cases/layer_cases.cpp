@@ -72,11 +72,9 @@ Matrix with_other_ids(Matrix statistics, const Ints& targets, int64_t first_id) 
 }
 
 Matrix targeted_column(const Matrix& statistics, const Ints& targets, int64_t col) {
-  Matrix column{statistics.rows, 1};
-  for (int64_t t = 0; t < column.rows; ++t) {
-    if (targets[t] != kNoTarget) column(t, 0) = statistics(t, col);
-  }
-  return column;
+  return reference::tabulate(statistics.rows, 1, [&](int64_t t, int64_t /*only*/) {
+    return targets[t] == kNoTarget ? 0 : statistics(t, col);
+  });
 }
 
 void check_loss(Trial& trial, const LossShape& shape) {
@@ -155,9 +153,7 @@ KernelCase norm_backward_case(int64_t rows, int64_t cols, bool addend, Write wri
     const Operand weight = trial.input(1, cols);
     const Operand dy = trial.input(rows, cols);
     const Operand dx_addend = addend ? trial.input(rows, cols) : Operand{};
-    const Operand dweight = write == Write::accumulate
-                                ? trial.input(DType::fp32, 1, cols)
-                                : Operand{trial.output(DType::fp32, 1, cols)};
+    const Operand dweight = trial.total(write, cols);
     const Operand inverse_rms = trial.place(
         DType::fp32, reference::rms_norm(x.values, weight.values, kEpsilon).inverse_rms);
     const View dx = aliased_output(trial, alias, dy, dx_addend, rows, cols);

@@ -13,50 +13,6 @@ namespace {
 using reference::Ints;
 using reference::Matrix;
 
-void check_positions(Trial& trial, const Ints& lengths, int64_t table_rows, int64_t cols,
-                     int64_t first_position) {
-  const Ints positions = reference::positions_of(lengths);
-  const Operand dout = trial.input(std::ssize(positions), cols);
-  const Operand dtable = trial.input(DType::fp32, table_rows, cols);
-  trial.kernels().position_embedding_backward(dout, trial.documents(lengths), dtable,
-                                              first_position);
-  trial.expect("dtable", dtable,
-               reference::scatter_add_rows(dtable.values, positions, dout.values, first_position));
-}
-
-void check_columns(Trial& trial, const ColumnShape& shape) {
-  const auto span = [&](int64_t step) { return (shape.heads - 1) * step + shape.width; };
-  const Operand from = trial.input(shape.rows, span(shape.from_step), 1, 5);
-  const Operand to =
-      trial.input(shape.to_type.value_or(trial.dtype()), shape.rows, span(shape.to_step), 1, 8);
-  Operand addend;
-  if (shape.adds) addend = shape.in_place ? to : trial.input(shape.rows, to.view.cols, 1, 1);
-  trial.kernels().copy_columns({from, to, addend, shape.scale, shape.heads,
-                                shape.heads == 1 ? 0 : shape.width, shape.from_step,
-                                shape.to_step});
-
-  Matrix expected = to.values;
-  for (int64_t t = 0; t < shape.rows; ++t) {
-    for (int64_t head = 0; head < shape.heads; ++head) {
-      for (int64_t i = 0; i < shape.width; ++i) {
-        const int64_t col = head * shape.to_step + i;
-        if (head == 0 || shape.to_step != 0)
-          expected(t, col) = shape.adds ? addend.values(t, col) : 0;
-        expected(t, col) += shape.scale * from.values(t, head * shape.from_step + i);
-      }
-    }
-  }
-  const bool rounds_once = shape.to_step != 0 || shape.heads == 1;
-  const bool copies = !shape.adds && shape.scale == 1;
-  trial.expect("to", to, expected, rounds_once && copies ? kExact : Tolerance{});
-}
-
-Matrix first_cols(const Matrix& matrix, int64_t cols) {
-  Matrix part{matrix.rows, cols};
-  for (int64_t i = 0; i < matrix.rows * cols; ++i) part.values[i] = matrix(i / cols, i % cols);
-  return part;
-}
-
 // The sequences' tokens go into a cache of NaNs, their blocks in reverse order. The last token of
 // each then attends, and must get what causal attention over the packed sequences gives it.
 void check_paged_attention(Trial& trial, const PagedShape& paged) {
@@ -88,8 +44,9 @@ void check_paged_attention(Trial& trial, const PagedShape& paged) {
   };
   const Operand q = trial.input(count, shape.heads * shape.qk_size, shape.sharpness, shape.gap);
   const Operand k = trial.input(tokens, shape.kv_heads * shape.qk_size, 1, 1);
-  const Operand v = paged.values_in_keys ? Operand{{}, first_cols(k.values, shape.v_size)}
-                                         : trial.input(tokens, shape.kv_heads * shape.v_size);
+  const Operand v = paged.values_in_keys
+                        ? Operand{{}, reference::tabulate(tokens, shape.v_size, k.values)}
+                        : trial.input(tokens, shape.kv_heads * shape.v_size);
   const View keys = cached(k);
   const PagedAttention args{.q = q,
                             .k = keys,
@@ -120,15 +77,51 @@ void check_paged_attention(Trial& trial, const PagedShape& paged) {
 
 KernelCase position_case(const std::vector<int32_t>& lengths, int64_t table_rows, int64_t cols,
                          int64_t first_position) {
+  const auto body = [=](Trial& trial) {
+    const Ints positions = reference::positions_of(lengths);
+    const Operand dout = trial.input(std::ssize(positions), cols);
+    const Operand dtable = trial.input(DType::fp32, table_rows, cols);
+    trial.kernels().position_embedding_backward(dout, trial.documents(lengths), dtable,
+                                                first_position);
+    trial.expect(
+        "dtable", dtable,
+        reference::scatter_add_rows(dtable.values, positions, dout.values, first_position));
+  };
   return {fmt::format("positions of {} documents in {}x{} from {}", lengths.size(), table_rows,
                       cols, first_position),
-          [=](Trial& trial) { check_positions(trial, lengths, table_rows, cols, first_position); }};
+          body};
 }
 
 KernelCase columns_case(const ColumnShape& shape) {
+  const auto body = [=](Trial& trial) {
+    const auto span = [&](int64_t step) { return (shape.heads - 1) * step + shape.width; };
+    const Operand from = trial.input(shape.rows, span(shape.from_step), 1, 5);
+    const Operand to =
+        trial.input(shape.to_type.value_or(trial.dtype()), shape.rows, span(shape.to_step), 1, 8);
+    Operand addend;
+    if (shape.adds) addend = shape.in_place ? to : trial.input(shape.rows, to.view.cols, 1, 1);
+    trial.kernels().copy_columns({from, to, addend, shape.scale, shape.heads,
+                                  shape.heads == 1 ? 0 : shape.width, shape.from_step,
+                                  shape.to_step});
+
+    Matrix expected = to.values;
+    for (int64_t t = 0; t < shape.rows; ++t) {
+      for (int64_t head = 0; head < shape.heads; ++head) {
+        for (int64_t i = 0; i < shape.width; ++i) {
+          const int64_t col = head * shape.to_step + i;
+          if (head == 0 || shape.to_step != 0)
+            expected(t, col) = shape.adds ? addend.values(t, col) : 0;
+          expected(t, col) += shape.scale * from.values(t, head * shape.from_step + i);
+        }
+      }
+    }
+    const bool rounds_once = shape.to_step != 0 || shape.heads == 1;
+    const bool copies = !shape.adds && shape.scale == 1;
+    trial.expect("to", to, expected, rounds_once && copies ? kExact : Tolerance{});
+  };
   return {fmt::format("{} rows of {} runs of {}, from {} apart to {} apart", shape.rows,
                       shape.heads, shape.width, shape.from_step, shape.to_step),
-          [shape](Trial& trial) { check_columns(trial, shape); }};
+          body};
 }
 
 KernelCase paged_attention_case(const PagedShape& shape) {

@@ -110,27 +110,6 @@ void check_split_loss(Trial& trial, int64_t rows, int64_t cols, const Ints& cuts
   trial.expect("logits", student, expected.dlogits);
 }
 
-void check_preferences(Trial& trial, const Ints& lengths, float deviation) {
-  constexpr float kBeta = 0.25;
-  const Ints offsets = reference::offsets_of(lengths);
-  const int64_t pairs = std::ssize(lengths) / 2;
-  const Operand losses = trial.input(DType::fp32, offsets.back(), 1, deviation);
-  const Operand reference_losses = trial.input(DType::fp32, offsets.back(), 1, deviation);
-  const auto by_pair = [&] { return trial.output(DType::fp32, pairs, 1); };
-  const PairResults results{by_pair(), by_pair(), by_pair(), by_pair()};
-  // Only as long as the pairs, so that the guards show a write past them.
-  const View token_scales = trial.output(DType::fp32, offsets[2 * pairs], 1);
-  trial.kernels().preference_loss(
-      {losses, reference_losses, trial.ints(offsets), kBeta, results, token_scales});
-  const reference::Preferred expected =
-      reference::preferences(losses.values, reference_losses.values, offsets, pairs, kBeta);
-  trial.expect("losses", results.losses, expected.losses);
-  trial.expect("margins", results.margins, expected.margins);
-  trial.expect("wins", results.wins, expected.wins, kExact);
-  trial.expect("chosen rewards", results.chosen_rewards, expected.chosen_rewards);
-  trial.expect("token scales", token_scales, expected.token_scales);
-}
-
 }  // namespace
 
 KernelCase divergence_case(const DivergenceShape& shape) {
@@ -146,8 +125,28 @@ KernelCase split_loss_case(int64_t rows, int64_t cols, const std::vector<int32_t
 }
 
 KernelCase preference_case(const std::vector<int32_t>& lengths, float deviation) {
+  const auto body = [=](Trial& trial) {
+    constexpr float kBeta = 0.25;
+    const Ints offsets = reference::offsets_of(lengths);
+    const int64_t pairs = std::ssize(lengths) / 2;
+    const Operand losses = trial.input(DType::fp32, offsets.back(), 1, deviation);
+    const Operand reference_losses = trial.input(DType::fp32, offsets.back(), 1, deviation);
+    const auto by_pair = [&] { return trial.output(DType::fp32, pairs, 1); };
+    const PairResults results{by_pair(), by_pair(), by_pair(), by_pair()};
+    // Only as long as the pairs, so that the guards show a write past them.
+    const View token_scales = trial.output(DType::fp32, offsets[2 * pairs], 1);
+    trial.kernels().preference_loss(
+        {losses, reference_losses, trial.ints(offsets), kBeta, results, token_scales});
+    const reference::Preferred expected =
+        reference::preferences(losses.values, reference_losses.values, offsets, pairs, kBeta);
+    trial.expect("losses", results.losses, expected.losses);
+    trial.expect("margins", results.margins, expected.margins);
+    trial.expect("wins", results.wins, expected.wins, kExact);
+    trial.expect("chosen rewards", results.chosen_rewards, expected.chosen_rewards);
+    trial.expect("token scales", token_scales, expected.token_scales);
+  };
   return {fmt::format("preferences among {} documents, deviation {}", lengths.size(), deviation),
-          [=](Trial& trial) { check_preferences(trial, lengths, deviation); }};
+          body};
 }
 
 }  // namespace lockstep

@@ -104,19 +104,14 @@ View every_other_row(const View& view, int64_t first) {
 }
 
 reference::Matrix odd_rows(const reference::Matrix& all) {
-  reference::Matrix odd{all.rows / 2, all.cols};
-  for (int64_t i = 0; i < odd.rows * odd.cols; ++i) {
-    odd.values[i] = all(i / odd.cols * 2 + 1, i % odd.cols);
-  }
-  return odd;
+  return reference::tabulate(all.rows / 2, all.cols,
+                             [&](int64_t t, int64_t col) { return all(2 * t + 1, col); });
 }
 
 reference::Matrix as_odd_rows(const reference::Matrix& odd) {
-  reference::Matrix all{odd.rows * 2, odd.cols};
-  for (int64_t i = 0; i < odd.rows * odd.cols; ++i) {
-    all(i / odd.cols * 2 + 1, i % odd.cols) = odd.values[i];
-  }
-  return all;
+  return reference::tabulate(odd.rows * 2, odd.cols, [&](int64_t t, int64_t col) {
+    return t % 2 == 1 ? odd(t / 2, col) : 0;
+  });
 }
 
 // As the second of two context ranks: a document's odd queries, on its even keys and its odd ones.

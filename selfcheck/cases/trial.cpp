@@ -78,6 +78,11 @@ View Trial::output(DType dtype, int64_t rows, int64_t cols, int64_t gap) {
   return place(dtype, {rows, cols, std::vector<double>(rows * cols, std::nan(""))}, gap);
 }
 
+Operand Trial::total(Write write, int64_t cols, float deviation) {
+  if (write == Write::accumulate) return input(DType::fp32, 1, cols, deviation);
+  return {output(DType::fp32, 1, cols), {1, cols}};
+}
+
 View Trial::ints(const reference::Ints& values) {
   reference::Ints shifted(options_.misalignment);
   shifted.insert(shifted.end(), values.begin(), values.end());
@@ -124,8 +129,9 @@ void Trial::expect(const std::string& name, const Matrix& found, DType stored,
       error = kInfinity;
     }
     if (error <= outcome_.error) continue;
-    record(error, fmt::format("{}[{}, {}] is {:.9g}, not {:.9g}", name, i / found.cols,
-                              i % found.cols, got, want));
+    outcome_.error = error;
+    outcome_.worst = fmt::format("{}[{}, {}] is {:.9g}, not {:.9g}", name, i / found.cols,
+                                 i % found.cols, got, want);
   }
 }
 
@@ -137,15 +143,11 @@ TrialOutcome Trial::finish() {
       std::fill_n(values.begin() + start + row * view.stride, view.cols, guard);
     }
     if (std::count(values.begin(), values.end(), guard) != std::ssize(values)) {
-      record(kInfinity, fmt::format("memory beside a {}x{} array changed", view.rows, view.cols));
+      outcome_.error = kInfinity;
+      outcome_.worst = fmt::format("memory beside a {}x{} array changed", view.rows, view.cols);
     }
   }
   return outcome_;
-}
-
-void Trial::record(double error, const std::string& where) {
-  outcome_.error = error;
-  outcome_.worst = where;
 }
 
 }  // namespace lockstep

@@ -64,6 +64,8 @@ class Trial {
   Operand place(DType dtype, reference::Matrix values, int64_t gap = 0);
   // Full of NaN, which a kernel that reads its output passes on.
   View output(DType dtype, int64_t rows, int64_t cols, int64_t gap = 0);
+  // A row of fp32 that a kernel adds to, or else overwrites: then its `values` are zeros.
+  Operand total(Write write, int64_t cols, float deviation = 1);
   View ints(const reference::Ints& values);
   Documents documents(const reference::Ints& lengths);
   // Seeded, from 0 to limit - 1.
@@ -84,8 +86,6 @@ class Trial {
     int64_t start;
     View view;
   };
-
-  void record(double error, const std::string& where);
 
   Backend& backend_;
   TrialOptions options_;

@@ -40,18 +40,15 @@ bool ignores_hangup() {
 void catch_stop_signal() { catch_signal(SIGUSR1, false); }
 
 StopRequest::StopRequest(std::optional<double> max_minutes, Clock::time_point launched)
-    : max_minutes_(max_minutes),
-      launched_(launched),
-      earlier_sigterm_(catch_signal(SIGTERM, false)),
-      earlier_sigint_(catch_signal(SIGINT, true)) {
-  if (!ignores_hangup()) earlier_sighup_ = catch_signal(SIGHUP, false);
+    : max_minutes_(max_minutes), launched_(launched) {
+  earlier_[SIGTERM] = catch_signal(SIGTERM, false);
+  earlier_[SIGINT] = catch_signal(SIGINT, true);
+  if (!ignores_hangup()) earlier_[SIGHUP] = catch_signal(SIGHUP, false);
 }
 
 StopRequest::~StopRequest() {
   // What was in force once cannot be refused.
-  static_cast<void>(sigaction(SIGTERM, &earlier_sigterm_, nullptr));
-  static_cast<void>(sigaction(SIGINT, &earlier_sigint_, nullptr));
-  if (earlier_sighup_) static_cast<void>(sigaction(SIGHUP, &*earlier_sighup_, nullptr));
+  for (const auto& [number, was] : earlier_) static_cast<void>(sigaction(number, &was, nullptr));
   received_signal = 0;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <csignal>
+#include <map>
 #include <optional>
 #include <string>
 #include <utility>
@@ -36,9 +37,7 @@ class StopRequest {
   std::optional<double> max_minutes_;
   Clock::time_point launched_;
   std::string asked_;
-  struct sigaction earlier_sigterm_;
-  struct sigaction earlier_sigint_;
-  std::optional<struct sigaction> earlier_sighup_;
+  std::map<int, struct sigaction> earlier_;  // by signal
 };
 
 }  // namespace lockstep
