@@ -34,7 +34,10 @@ class Workload:
         """By Hugging Face's names, which are Lockstep's too."""
         keys = {**asdict(self.shape), "max_position_embeddings": self.seq_len}
         if self.experts:
-            keys |= {"num_local_experts": self.experts, "num_experts_per_tok": self.experts_per_token}
+            keys |= {
+                "num_local_experts": self.experts,
+                "num_experts_per_tok": self.experts_per_token,
+            }
         return keys
 
     @property

@@ -45,7 +45,7 @@ class Search {
       // Stage 0 sends as much as stage 1, and has more to update.
       config.parallel.zero_stage = 1;
       config.parallel.offload = Offload::none;
-      const double at_best = sketch_seconds(config, cluster_, kNoMemoryLimit).value_or(INFINITY);
+      const double at_best = seconds_at_best(config);
       if (is_faster(at_best)) {
         if (!try_stages_and_offload(config)) return;
       } else if (at_best > kWorthwhile * previous &&
@@ -63,6 +63,10 @@ class Search {
   enum class Verdict : uint8_t { too_large, too_slow, best };
 
   bool is_faster(double seconds) const { return !best_ || seconds < kWorthwhile * best_->seconds; }
+
+  double seconds_at_best(const Config& config) const {
+    return sketch_seconds(config, cluster_, kNoMemoryLimit).value_or(INFINITY);
+  }
 
   // Both return false if all that they tried was too large.
   bool try_stages_and_offload(Config config) {
@@ -87,8 +91,11 @@ class Search {
 
   // On as few layers as will do.
   bool try_recompute(Config config, Recompute mode) {
+    const Config without = config;
     config.train.recompute = mode;
-    if (consider(config) == Verdict::too_large) return false;
+    const Verdict on_all_layers = consider(config);
+    if (on_all_layers == Verdict::too_large) return false;
+    if (on_all_layers == Verdict::too_slow && !is_faster(seconds_at_best(without))) return true;
     for (int64_t too_few = 0, enough = config.model.shape.num_hidden_layers;
          enough - too_few > 1;) {
       const int64_t layers = (too_few + enough) / 2;
@@ -122,18 +129,16 @@ std::optional<MeshLayout> working_layout(const Config& config, const Cluster& cl
   }
 }
 
-// The config's own, then those that give every rank as many experts. Higher ones are likelier to
-// fit, and so to spare the others their whole plans.
+// Those that give every rank as many experts, and the config's own. Higher ones are quicker to plan
+// and likelier to fit, and so spare the others most of their plans.
 void try_expert_degrees(Search& search, Config config, const Cluster& cluster) {
-  const ModelShape& shape = config.model.shape;
-  const int64_t experts = std::max<int64_t>(shape.num_experts, 1);
-  const int64_t tried = config.parallel.expert;
-  search.try_layout(config, layout_on(config, cluster).data());
-  for (int64_t degree = experts; degree >= 1; --degree) {
-    if (experts % degree != 0 || degree == tried) continue;
+  const int64_t data_ranks = layout_on(config, cluster).data();
+  const int64_t own = config.parallel.expert;
+  const int64_t experts = std::max<int64_t>(config.model.shape.num_experts, 1);
+  for (int64_t degree = std::min(experts, data_ranks); degree >= 1; --degree) {
+    if (experts % degree != 0 && degree != own) continue;
     config.parallel.expert = degree;
-    if (const auto layout = working_layout(config, cluster))
-      search.try_layout(config, layout->data());
+    if (working_layout(config, cluster)) search.try_layout(config, data_ranks);
   }
 }
 

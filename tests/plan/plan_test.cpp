@@ -112,8 +112,9 @@ TEST_F(Planning, MemoryGivesSettingsThatThenFit) {
 }
 
 TEST_F(Planning, SpreadsExpertsWhereTheirWeightsWouldCostMoreToSendThanTheTokens) {
-  const Settings large = with(with(kLlama70b, kSparse),
-                              {{"model.num_hidden_layers", "1"}, {"train.global_batch", "3"}});
+  const Settings large = with(
+      with(kLlama70b, kSparse),
+      {{"run.peak_tflops", "null"}, {"model.num_hidden_layers", "1"}, {"train.global_batch", "3"}});
   const nlohmann::json found = plan(3, large, {"--memory", "80GB"});
   EXPECT_EQ(found["settings"]["parallel"]["expert"], 3);
   EXPECT_GT(found["bytes_sent_by_axis"]["expert"], 0);
