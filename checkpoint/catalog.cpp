@@ -1,11 +1,11 @@
 #include "checkpoint/catalog.h"
 
 #include <algorithm>
-#include <charconv>
 #include <functional>
 #include <optional>
 
 #include "checkpoint/checkpoint_reader.h"
+#include "config/setting.h"
 #include "core/file.h"
 
 namespace lockstep {
@@ -20,11 +20,8 @@ constexpr std::string_view kPruned = ".pruned-step-";
 std::optional<int64_t> step_in(const fs::path& path, std::string_view prefix) {
   const std::string name = path.filename().string();
   if (!name.starts_with(prefix)) return {};
-  const char* end = name.data() + name.size();
-  int64_t step = 0;
-  const auto parsed = std::from_chars(name.data() + prefix.size(), end, step);
-  if (parsed.ec != std::errc() || parsed.ptr != end || step < 0) return {};
-  return step;
+  const std::optional<int64_t> step = number_spelt_by<int64_t>(name.substr(prefix.size()));
+  return step >= 0 ? step : std::nullopt;
 }
 
 enum class Condition : uint8_t { whole, interim, damaged, unknown };

@@ -1,7 +1,6 @@
 #include "config/setting.h"
 
 #include <cctype>
-#include <charconv>
 #include <cmath>
 #include <cstdlib>
 #include <optional>
@@ -27,11 +26,7 @@ std::optional<Number> parse_number(const YamlValue& value) {
     const bool spacer = i > 0 && text[i] == '_' && is_digit(text[i - 1]) && is_digit(text[i + 1]);
     if (!sign && !spacer) digits += text[i];
   }
-  Number number{};
-  const char* end = digits.data() + digits.size();
-  const auto [stop, error] = std::from_chars(digits.data(), end, number);
-  if (error != std::errc() || stop != end) return std::nullopt;
-  return number;
+  return number_spelt_by<Number>(digits);
 }
 
 }  // namespace

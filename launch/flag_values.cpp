@@ -6,19 +6,11 @@
 #include <optional>
 #include <string_view>
 
+#include "config/setting.h"
 #include "core/error.h"
 
 namespace lockstep {
 namespace {
-
-// All of the text or nothing.
-template <typename Number>
-std::optional<Number> number_spelt_by(const std::string& text) {
-  const char* end = text.data() + text.size();
-  Number value = 0;
-  const auto [stop, error] = std::from_chars(text.data(), end, value);
-  return error == std::errc() && stop == end ? std::optional(value) : std::nullopt;
-}
 
 template <typename Number>
 Number flag_in_range(const Invocation& call, const std::string& name, Number least, Number most,

@@ -61,11 +61,8 @@ ExitStatus run_prepare(const Invocation& call) {
   check_corpus(Split::train, training, data, call.notify);
   check_corpus(Split::valid, validation, data, call.notify);
   call.notify("the tokens are cached in " + data.cache_dir->string());
-  if (call.has("--json")) {
-    print_json(json);
-  } else {
-    print_text(preparation_table(training, validation, data.clean));
-  }
+  call.has("--json") ? print_json(json)
+                     : print_text(preparation_table(training, validation, data.clean));
   return ExitStatus::done;
 }
 

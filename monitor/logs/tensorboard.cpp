@@ -28,20 +28,15 @@ constexpr int kStatusStart = 1;
 
 template <typename Word>
 std::string little_endian(Word word) {
-  std::string bytes;
-  for (size_t i = 0; i < sizeof(Word); ++i) bytes += static_cast<char>(word >> 8 * i);
-  return bytes;
+  static_assert(std::endian::native == std::endian::little);
+  return {reinterpret_cast<const char*>(&word), sizeof word};
 }
 
 class ProtoMessage {
  public:
   ProtoMessage& integer(int field, uint64_t value) { return key(field, 0).varint(value); }
-  ProtoMessage& real(int field, double value) {
-    return key(field, 1).raw(little_endian(std::bit_cast<uint64_t>(value)));
-  }
-  ProtoMessage& real(int field, float value) {
-    return key(field, 5).raw(little_endian(std::bit_cast<uint32_t>(value)));
-  }
+  ProtoMessage& real(int field, double value) { return key(field, 1).raw(little_endian(value)); }
+  ProtoMessage& real(int field, float value) { return key(field, 5).raw(little_endian(value)); }
   ProtoMessage& text(int field, std::string_view value) {
     return key(field, 2).varint(value.size()).raw(value);
   }
