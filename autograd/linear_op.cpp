@@ -83,9 +83,13 @@ void for_each_input(Tape& tape, const View& x, const Adapters& adapters, const U
   });
 }
 
-// Returns scale * dropout(x) A^T.
-Tensor add_adapters(Tape& tape, const View& x, const Adapters& adapters, const View& y) {
-  Tensor narrow = tape.per_token(x.dtype, x.rows, adapters.down.rows());
+// Room for scale * dropout(x) A^T, if there are adapters.
+Tensor narrow_for(Tape& tape, const Adapters& adapters, const View& y) {
+  return adapters.down ? tape.per_token(y.dtype, y.rows, adapters.down.rows()) : Tensor();
+}
+
+void add_adapters(Tape& tape, const View& x, const Adapters& adapters, const View& narrow,
+                  const View& y) {
   for_each_input(tape, x, adapters, [&](const View& input, int64_t first, int64_t count) {
     tape.kernels().matmul({.a = input,
                            .b = adapters.down.value().row_range(first, count),
@@ -97,7 +101,6 @@ Tensor add_adapters(Tape& tape, const View& x, const Adapters& adapters, const V
     add_product(tape, narrow.col_range(first, up.weight.cols()), up.weight.value(), true,
                 outputs_of(up, y));
   });
-  return narrow;
 }
 
 // Gives the Bs their gradients, and returns that of dropout(x) A^T.
@@ -139,19 +142,29 @@ void through_downs(Tape& tape, const Adapters& adapters, const View& dnarrow, co
   });
 }
 
+void project(Tape& tape, const View& x, const Weight& weight, const Weight& bias,
+             const Adapters& adapters, const View& narrow, const View& y) {
+  require(x.cols == weight.cols() && (!bias || bias.cols() == weight.rows()),
+          "linear: {} features in {} against a {}x{} weight and {} biases", x.cols,
+          name_of(x.dtype), weight.rows(), weight.cols(), bias.cols());
+  multiply_by(tape, weight, {.a = x, .transpose_b = true, .out = y, .bias = bias.value()});
+  if (narrow) add_adapters(tape, x, adapters, narrow, y);
+}
+
+// Only a weight's gradient needs the input.
+Saved save_if_trained(Tape& tape, const Var& x, const Weight& weight, const Adapters& adapters) {
+  return weight.frozen() && adapters.down.frozen() ? nullptr : tape.save(x);
+}
+
 }  // namespace
 
 Var linear(Tape& tape, const Var& x, const Weight& weight, const Weight& bias,
            const Adapters& adapters) {
-  require(x.value.cols == weight.cols() && (!bias || bias.cols() == weight.rows()),
-          "linear: {} features in {} against a {}x{} weight and {} biases", x.value.cols,
-          name_of(x.value.dtype), weight.rows(), weight.cols(), bias.cols());
   Tensor y = tape.per_token(x.value.dtype, x.value.rows, weight.rows());
-  multiply_by(tape, weight, {.a = x.value, .transpose_b = true, .out = y, .bias = bias.value()});
-  const Tensor narrow = adapters.down ? add_adapters(tape, x.value, adapters, y) : Tensor();
+  const Tensor narrow = narrow_for(tape, adapters, y);
+  project(tape, x.value, weight, bias, adapters, narrow, y);
 
-  // Only a weight's gradient needs the input.
-  Saved input = weight.frozen() && adapters.down.frozen() ? nullptr : tape.save(x);
+  Saved input = save_if_trained(tape, x, weight, adapters);
   return tape.record(std::move(y), [weight, bias, adapters, narrow, input = std::move(input),
                                     slot = x.gradient](Tape& t, const Tensor& dy) mutable {
     const Tensor dnarrow = narrow ? through_ups(t, narrow, adapters, dy) : Tensor();
@@ -170,9 +183,72 @@ Var linear(Tape& tape, const Var& x, const Weight& weight, const Weight& bias,
   });
 }
 
+Var all_gather_linear(Tape& tape, const SequenceGroup& group, const Var& x, const Weight& weight,
+                      const Weight& bias, const Adapters& adapters) {
+  Tensor y = tape.per_token(x.value.dtype, x.value.rows * group.size(), weight.rows());
+  const Tensor narrow = narrow_for(tape, adapters, y);
+  const Var all{
+      group.gather_slices(tape, x.value, [&](const View& values, const TokenSlice& slice) {
+        project(tape, slice.of(values), weight, bias, adapters, slice.of(narrow), slice.of(y));
+      })};
+
+  // Selective recompute keeps no more than the slice, and gathers it again.
+  Saved input = save_if_trained(tape, tape.keeps_everything() ? all : x, weight, adapters);
+  return tape.record(
+      std::move(y), [&group, weight, bias, adapters, narrow, input = std::move(input),
+                     slot = x.gradient](Tape& t, const Tensor& dy) {
+        const Tensor dnarrow = narrow ? through_ups(t, narrow, adapters, dy) : Tensor();
+        const Tensor dx = t.per_token(dy.dtype, dy.rows, weight.cols());
+        const auto input_gradient = [&](const TokenSlice& slice) {
+          multiply_by(t, weight, {.a = slice.of(dy), .out = slice.of(dx)});
+          if (dnarrow) through_downs(t, adapters, slice.of(dnarrow), slice.of(dx));
+        };
+        Tensor values = input ? input(t) : Tensor();
+        const bool gathers_again = values && !t.keeps_everything();
+        if (gathers_again) {
+          values = group.gather_slices(
+              t, values, [&](const View&, const TokenSlice& slice) { input_gradient(slice); });
+        }
+        t.add_gradient(slot, group.reduce_slices(t, dx, [&](const TokenSlice& slice) {
+          if (!gathers_again) input_gradient(slice);
+          if (!slice.is_own) return;
+          // All the other slices are now on their way.
+          add_projection_gradients(t, weight, bias, dy, values);
+          add_down_gradients(t, adapters, dnarrow, values);
+        }));
+      });
+}
+
+Var linear_reduce_scatter(Tape& tape, const SequenceGroup& group, const Var& x,
+                          const Weight& weight, const Adapters& adapters) {
+  const Tensor term = tape.per_token(x.value.dtype, x.value.rows, weight.rows());
+  const Tensor narrow = narrow_for(tape, adapters, term);
+  Tensor y = group.reduce_slices(tape, term, [&](const TokenSlice& slice) {
+    project(tape, slice.of(x.value), weight, {}, adapters, slice.of(narrow), slice.of(term));
+  });
+
+  Saved input = save_if_trained(tape, x, weight, adapters);
+  return tape.record(std::move(y), [&group, weight, adapters, narrow, input = std::move(input),
+                                    slot = x.gradient](Tape& t, const Tensor& own) {
+    Tensor dx = t.per_token(own.dtype, own.rows * group.size(), weight.cols());
+    const Tensor dy = group.gather_slices(t, own, [&](const View& all, const TokenSlice& slice) {
+      multiply_by(t, weight, {.a = slice.of(all), .out = slice.of(dx)});
+    });
+    const Tensor values = input ? input(t) : Tensor();
+    add_projection_gradients(t, weight, {}, dy, values);
+    if (narrow) {
+      const Tensor dnarrow = through_ups(t, narrow, adapters, dy);
+      add_down_gradients(t, adapters, dnarrow, values);
+      through_downs(t, adapters, dnarrow, dx);
+    }
+    t.add_gradient(slot, std::move(dx));
+  });
+}
+
 Var adapted(Tape& tape, const Var& x, const Var& y, const Adapters& adapters) {
   if (!adapters.down) return y;
-  const Tensor narrow = add_adapters(tape, x.value, adapters, y.value);
+  const Tensor narrow = narrow_for(tape, adapters, y.value);
+  add_adapters(tape, x.value, adapters, narrow, y.value);
   Saved input = adapters.down.frozen() ? nullptr : tape.save(x);
   return tape.record(y.value, [adapters, narrow, input = std::move(input), x_slot = x.gradient,
                                y_slot = y.gradient](Tape& t, Tensor dy) {

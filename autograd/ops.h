@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "autograd/heads.h"
+#include "autograd/sequence_group.h"
 #include "autograd/tape.h"
 #include "autograd/weight.h"
 
@@ -35,6 +36,12 @@ struct Adapters {
 // x weight^T + bias
 Var linear(Tape& tape, const Var& x, const Weight& weight, const Weight& bias = {},
            const Adapters& adapters = {});
+// linear() after an all-gather of x, and linear() before a reduce-scatter, with the traffic beside
+// the products in both passes. The adapters have no dropout.
+Var all_gather_linear(Tape& tape, const SequenceGroup& group, const Var& x, const Weight& weight,
+                      const Weight& bias, const Adapters& adapters);
+Var linear_reduce_scatter(Tape& tape, const SequenceGroup& group, const Var& x,
+                          const Weight& weight, const Adapters& adapters);
 // Adds the adapters' terms in place to `y`, which another op has just projected from x.
 Var adapted(Tape& tape, const Var& x, const Var& y, const Adapters& adapters);
 

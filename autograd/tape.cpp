@@ -15,6 +15,11 @@ Tensor Tape::forward(const Function& function, Tensor input) {
   return std::move(y.value);
 }
 
+void Tape::replay(const Function& function, Tensor input) {
+  replays_ = true;
+  forward(function, std::move(input));
+}
+
 Tensor Tape::backward(Tensor output_gradient) {
   require(recording() && output_, "backward needs a recorded forward pass");
   add_gradient(std::exchange(output_, nullptr), std::move(output_gradient));

@@ -38,7 +38,10 @@ struct TapeContext {
   // Under sequence parallelism: this rank's share of the micro-batch's tokens, and of the capacity.
   int64_t slice_tokens = 0;
   int64_t slice_capacity = 0;
-  bool decodes = false;  // the pass has one new token of each sample
+  bool decodes = false;      // the pass has one new token of each sample
+  int64_t chunk_tokens = 0;  // how many in_chunks() takes at once, on all slices; 0 for no chunks
+
+  int64_t slices() const { return slice_capacity == 0 ? 1 : token_capacity / slice_capacity; }
 };
 
 // What a forward pass keeps for its backward pass.
@@ -52,6 +55,8 @@ class Tape {
   Tape(const TapeContext& context, Keep keep) : context_(context), keep_(keep) {}
 
   Tensor forward(const Function& function, Tensor input);
+  // The same where only the backward pass is wanted, so that the output need not be right.
+  void replay(const Function& function, Tensor input);
   // Returns the input's gradient. Each node, with all it saved, is freed as soon as it has run.
   Tensor backward(Tensor output_gradient);
 
@@ -61,6 +66,7 @@ class Tape {
   Keep keep() const { return keep_; }
   bool recording() const { return keep_ != Keep::nothing; }
   bool keeps_everything() const { return keep_ == Keep::everything; }
+  bool replays() const { return replays_; }
 
   Tensor per_token(DType dtype, int64_t tokens, int64_t cols) const;
   Tensor like(const View& other) const { return per_token(other.dtype, other.rows, other.cols); }
@@ -84,6 +90,7 @@ class Tape {
 
   const TapeContext& context_;
   Keep keep_;
+  bool replays_ = false;
   std::vector<Node> nodes_;
   GradientSlot input_;
   GradientSlot output_;

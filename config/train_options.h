@@ -25,6 +25,8 @@ struct TrainOptions {
   bool fp8 = false;                  // the blocks' products are in FP8; `precision` is then bf16
   Recompute recompute = Recompute::none;
   std::optional<int64_t> recompute_layers;  // only the first K blocks; default: all
+  bool recompute_offload = false;           // fully recomputed blocks keep their inputs on the host
+  std::optional<int64_t> mlp_chunk_tokens;
   bool reproducible = false;
   ObjectiveKind objective = ObjectiveKind::lm;
   std::optional<double> max_minutes;

@@ -21,6 +21,7 @@ struct ParallelOptions {
   double timeout_seconds = 1800;
   int64_t shard_group = kShardOverAll;  // data-parallel ranks that share one sharded copy
   int64_t tensor = 1;
+  bool tensor_overlap = true;
   int64_t pipeline = 1;
   int64_t interleave = 1;  // pipeline stages on each rank
   int64_t expert = 1;      // data-parallel ranks that share one set of experts

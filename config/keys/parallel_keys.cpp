@@ -29,6 +29,7 @@ std::vector<Key> parallel_keys(ParallelOptions& parallel) {
       key("parallel.offload", parallel.offload, one_of<Offload>({"none", "optimizer", "all"})),
       key("parallel.shard_group", parallel.shard_group, shard_group()),
       key("parallel.tensor", parallel.tensor, whole_number(1, kMostDegree)),
+      key("parallel.tensor_overlap", parallel.tensor_overlap, boolean()),
       key("parallel.pipeline", parallel.pipeline, whole_number(1, kMostDegree)),
       key("parallel.interleave", parallel.interleave, whole_number(1, kMostDegree)),
       key("parallel.expert", parallel.expert, whole_number(1, kMostDegree)),

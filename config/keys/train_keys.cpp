@@ -41,6 +41,8 @@ std::vector<Key> train_keys(TrainOptions& train) {
       precision_key(train),
       key("train.recompute", train.recompute, one_of<Recompute>({"none", "selective", "full"})),
       key("train.recompute_layers", train.recompute_layers, or_null(whole_number(0, kMostCount))),
+      key("train.recompute_offload", train.recompute_offload, boolean()),
+      key("train.mlp_chunk_tokens", train.mlp_chunk_tokens, or_null(whole_number(1, kMostCount))),
       key("train.reproducible", train.reproducible, boolean()),
       key("train.objective", train.objective, one_of<ObjectiveKind>({"lm", "distill", "dpo"})),
       key("train.max_minutes", train.max_minutes, or_null(number(kLeastTime, kMostTime))),

@@ -62,11 +62,21 @@ void check_batches(const Config& config, const UserSettings& settings) {
   }
 }
 
+void check_chunks(const ModelOptions& model, const UserSettings& settings) {
+  constexpr const char* kKey = "train.mlp_chunk_tokens";
+  if (model.lora.dropout != 0) settings.refuse_key(kKey, "cannot be combined with lora.dropout");
+  for (int64_t layer = 0; layer < model.shape.num_hidden_layers; ++layer) {
+    if (!model.shape.is_sparse(layer)) return;
+  }
+  settings.refuse_key(kKey, "has no effect, since this model has no dense MLP");
+}
+
 void check_training(const Config& config, const UserSettings& settings) {
   const TrainOptions& train = config.train;
   if (config.data.train.empty()) settings.refuse_key("data.train", "must name at least one file");
   if (!train.steps && !train.epochs)
     settings.refuse_key("train.steps", "or train.epochs must be set");
+  if (train.mlp_chunk_tokens) check_chunks(config.model, settings);
   if (train.steps && train.epochs) {
     settings.refuse_key("train.epochs", "and train.steps are both set; keep one");
   }

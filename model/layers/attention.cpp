@@ -40,11 +40,11 @@ Attention::Attention(const Scope& scope, const AttentionOptions& options)
 }
 
 Var Attention::forward(const Pass& pass, Var x) const {
-  x = qkv_(pass, x);
+  x = qkv_.after_all_gather(pass, std::move(x));
   if (q_norm_ && k_norm_) x = normalize(pass, x, *q_norm_, *k_norm_);
   if (shape_.clip_qkv) x = capped(pass.tape, x, {static_cast<float>(*shape_.clip_qkv), false});
   x = attend(pass, std::move(x));
-  return out_(pass, x);
+  return out_.with_reduce_scatter(pass, std::move(x));
 }
 
 Var Attention::normalize(const Pass& pass, const Var& qkv, const Norm& queries,
@@ -89,7 +89,7 @@ Var Attention::attend(const Pass& pass, Var qkv) const {
     if (auto y = inputs.hook->attend(tape, layer_, qkv.value, heads_, scores_)) return *y;
   }
   if (inputs.ring != nullptr) {
-    return ring_attention(tape, qkv, heads_, scores_, *inputs.ring, mlp_widths_);
+    return ring_attention(tape, qkv, heads_, scores_, *inputs.ring, unchunked(pass, mlp_widths_));
   }
   return attention(tape, qkv, heads_, inputs.documents, scores_.scale, scores_.window,
                    scores_.softcap);
@@ -110,6 +110,10 @@ std::vector<int64_t> mlp_widths(const Scope& scope) {
   const int64_t width = slice.count == 0 ? size : slice.count;
   const int64_t first_product = family_of(shape).gated_mlp ? 2 * width : width;
   return {shape.hidden_size, shape.hidden_size, first_product, width};
+}
+
+std::span<const int64_t> unchunked(const Pass& pass, std::span<const int64_t> widths) {
+  return pass.tape.context().chunk_tokens > 0 ? widths.first(2) : widths;
 }
 
 void list_attention(const Heads& heads, const Scores& scores, StepShapes& shapes) {

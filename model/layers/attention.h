@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "model/layers/linear.h"
@@ -49,6 +50,8 @@ class Attention final : public Sublayer {
 
 // Of the activations of the MLP on this rank, whose memory is idle during attention.
 std::vector<int64_t> mlp_widths(const Scope& scope);
+// Those of them that this pass makes for all tokens at once.
+std::span<const int64_t> unchunked(const Pass& pass, std::span<const int64_t> widths);
 
 // Adds the shape of attention over a qkv with these heads.
 void list_attention(const Heads& heads, const Scores& scores, StepShapes& shapes);

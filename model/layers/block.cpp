@@ -2,15 +2,22 @@
 
 #include <utility>
 
+#include "autograd/recompute.h"
+
 namespace lockstep::nn {
 namespace {
 
-// Sequence parallelism: the residual stream has this rank's tokens, and a sublayer works on all.
 Branch branch(const Pass& pass, const Sublayer& sublayer, Var x, const std::optional<Norm>& after,
               uint64_t dropout_site) {
-  x = pass.tensor.all_gather_sequence(pass.tape, x);
-  x = sublayer.forward(pass, std::move(x));
-  x = pass.tensor.reduce_scatter_sequence(pass.tape, x);
+  if (sublayer.runs_in_chunks() && pass.tape.context().chunk_tokens > 0) {
+    const auto chunk = [pass, &sublayer](Tape& tape, const Var& part) {
+      return sublayer.forward(pass.on(tape), part);
+    };
+    // The MLP ends the block, so in a replay only a norm after it needs its output.
+    x = in_chunks(pass.tape, chunk, x, !pass.tape.replays() || after);
+  } else {
+    x = sublayer.forward(pass, std::move(x));
+  }
   const Weight bias = pass[sublayer.output_bias()];
   if (!after) return {x, bias, pass.dropout(dropout_site)};
   if (bias) x = residual(pass.tape, {}, {x, bias});

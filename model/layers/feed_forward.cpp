@@ -1,6 +1,7 @@
 #include "model/layers/feed_forward.h"
 
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "autograd/fp8_ops.h"
@@ -34,6 +35,17 @@ FeedForward::FeedForward(const Scope& scope, const FeedForwardOptions& options)
 }
 
 Var FeedForward::forward(const Pass& pass, Var x) const {
+  if (up_.overlaps(pass) || down_.overlaps(pass)) {
+    x = up_.after_all_gather(pass, std::move(x));
+    x = activate(pass.tape, x);
+    return down_.with_reduce_scatter(pass, std::move(x));
+  }
+  x = pass.tensor.all_gather_sequence(pass.tape, x);
+  x = term(pass, std::move(x));
+  return pass.tensor.reduce_scatter_sequence(pass.tape, x);
+}
+
+Var FeedForward::term(const Pass& pass, Var x) const {
   Tape& tape = pass.tape;
   const bool fusable = !up_.is_adapted(pass) && !down_.is_adapted(pass) &&
                        !pass[up_.weight()].is_quantized() && !pass[down_.weight()].is_quantized();
@@ -46,12 +58,13 @@ Var FeedForward::forward(const Pass& pass, Var x) const {
     return gelu_mlp(tape, x, pass[up_.weight()], pass[up_.bias()], *gelu_, pass[down_.weight()]);
   }
   x = up_(pass, x);
-  if (gelu_) {
-    x = gated_ ? geglu(tape, x, *gelu_) : gelu(tape, x, *gelu_);
-  } else {
-    x = swiglu(tape, x);
-  }
+  x = activate(tape, x);
   return down_(pass, x);
+}
+
+Var FeedForward::activate(Tape& tape, const Var& x) const {
+  if (!gelu_) return swiglu(tape, x);
+  return gated_ ? geglu(tape, x, *gelu_) : gelu(tape, x, *gelu_);
 }
 
 void FeedForward::list_shapes(StepShapes& shapes) const {

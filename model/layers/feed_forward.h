@@ -19,10 +19,15 @@ class FeedForward final : public Sublayer {
   explicit FeedForward(const Scope& scope, const FeedForwardOptions& options = {});
 
   Var forward(const Pass& pass, Var x) const override;
+  // From all tokens to this tensor rank's term of their output.
+  Var term(const Pass& pass, Var x) const;
+  bool runs_in_chunks() const override { return true; }
   Handle output_bias() const override { return down_.bias(); }
   void list_shapes(StepShapes& shapes) const override;
 
  private:
+  Var activate(Tape& tape, const Var& x) const;
+
   bool gated_;
   std::optional<GeluForm> gelu_;  // or else SiLU
   int64_t size_;

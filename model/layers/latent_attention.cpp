@@ -52,8 +52,9 @@ LatentAttention::LatentAttention(const Scope& scope)
       mlp_widths_(mlp_widths(scope)) {}
 
 Var LatentAttention::forward(const Pass& pass, Var x) const {
+  x = pass.tensor.all_gather_sequence(pass.tape, x);
   x = attend(pass, x);
-  return out_(pass, x);
+  return out_.with_reduce_scatter(pass, std::move(x));
 }
 
 Var LatentAttention::attend(const Pass& pass, const Var& x) const {
@@ -76,7 +77,7 @@ Var LatentAttention::attend(const Pass& pass, const Var& x) const {
   }
   const Var qkv = join_latent_heads(tape, q, kv_up_(pass, latent), rope_key, heads_);
   if (const Ring* ring = pass.inputs.ring) {
-    return ring_attention(tape, qkv, heads_, scores_, *ring, mlp_widths_);
+    return ring_attention(tape, qkv, heads_, scores_, *ring, unchunked(pass, mlp_widths_));
   }
   return attention(tape, qkv, heads_, pass.inputs.documents, scores_.scale, scores_.window);
 }

@@ -132,6 +132,29 @@ Var Linear::operator()(const Pass& pass, const Var& x) const {
   return linear(pass.tape, x, pass[weight_], bias, adapters(pass));
 }
 
+Var Linear::after_all_gather(const Pass& pass, Var x) const {
+  if (overlaps(pass)) {
+    return all_gather_linear(pass.tape, pass.tensor, x, pass[weight_], pass[bias_], adapters(pass));
+  }
+  x = pass.tensor.all_gather_sequence(pass.tape, x);
+  return (*this)(pass, x);
+}
+
+Var Linear::with_reduce_scatter(const Pass& pass, Var x) const {
+  if (overlaps(pass)) {
+    return linear_reduce_scatter(pass.tape, pass.tensor, x, pass[weight_], adapters(pass));
+  }
+  x = (*this)(pass, x);
+  return pass.tensor.reduce_scatter_sequence(pass.tape, x);
+}
+
+// An FP8 scale and a dropout mask span all tokens, and 4-bit weights would be expanded for each
+// slice.
+bool Linear::overlaps(const Pass& pass) const {
+  return pass.tensor.overlaps() && fp8(pass) == nullptr && !pass[weight_].is_quantized() &&
+         (!is_adapted(pass) || lora_dropout_ == 0);
+}
+
 Fp8Projection* Linear::fp8(const Pass& pass) const {
   if (pass.fp8 == nullptr || !suits_fp8_) return nullptr;
   const Weight* weight = pass.without_adapters ? weight_.without_adapters : weight_.weight;

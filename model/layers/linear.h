@@ -37,6 +37,12 @@ class Linear {
 
   // A row-parallel layer leaves out its bias, which is added after the sum over ranks.
   Var operator()(const Pass& pass, const Var& x) const;
+  // For a column-parallel layer: from this rank's tokens to its outputs for all tokens.
+  Var after_all_gather(const Pass& pass, Var x) const;
+  // For a row-parallel layer: from its inputs for all tokens to the sum for this rank's tokens.
+  Var with_reduce_scatter(const Pass& pass, Var x) const;
+  // Whether those two send the tokens beside the products.
+  bool overlaps(const Pass& pass) const;
 
   const Handle& weight() const { return weight_; }
   const Handle& bias() const { return bias_; }

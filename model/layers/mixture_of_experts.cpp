@@ -52,6 +52,12 @@ MixtureOfExperts::MixtureOfExperts(const Scope& scope, const MixtureOptions& opt
 }
 
 Var MixtureOfExperts::forward(const Pass& pass, Var x) const {
+  x = pass.tensor.all_gather_sequence(pass.tape, x);
+  x = term(pass, std::move(x));
+  return pass.tensor.reduce_scatter_sequence(pass.tape, x);
+}
+
+Var MixtureOfExperts::term(const Pass& pass, Var x) const {
   Tape& tape = pass.tape;
   x.remake = nullptr;  // several ops need it, so it is kept
   const Routes routes = route(tape, x,
@@ -92,7 +98,7 @@ RoutedExperts MixtureOfExperts::routed_experts(const Pass& pass) const {
 
 // Its gate is a router with one expert.
 Var MixtureOfExperts::shared_expert(const Pass& pass, const FeedForward& mlp, const Var& x) const {
-  Var y = mlp.forward(pass, x);
+  Var y = mlp.term(pass, x);
   const Weight gate = pass[shared_gate_];
   if (!gate) return y;
   return combine(pass.tape, y, route(pass.tape, x, {gate, {.score = RouterScore::sigmoid}}));

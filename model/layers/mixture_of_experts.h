@@ -30,6 +30,7 @@ class MixtureOfExperts final : public Sublayer {
 
  private:
   RoutedExperts routed_experts(const Pass& pass) const;
+  Var term(const Pass& pass, Var x) const;
   Var shared_expert(const Pass& pass, const FeedForward& mlp, const Var& x) const;
 
   const ModelShape& shape_;

@@ -31,6 +31,7 @@ struct Pass {
     const Weight* weight = without_adapters ? handle.without_adapters : handle.weight;
     return weight == nullptr ? Weight() : *weight;
   }
+  Pass on(Tape& other) const { return {other, inputs, tensor, experts, without_adapters, fp8}; }
   // That of one place in the model, for this rank's tokens of the residual stream.
   Dropout dropout(uint64_t site) const;
 };
@@ -47,11 +48,14 @@ class Module {
   virtual void list_shapes(StepShapes& /*shapes*/) const {}
 };
 
-// Attention or an MLP. Under tensor parallelism it takes all tokens, and gives this rank's term of
-// the output. So its last bias is left to the block, which adds it after the sum.
+// Attention or an MLP. Under tensor parallelism it takes this rank's tokens, works on all, and
+// gives the ranks' sum for its own. Its last bias is left to the block, which adds it after the
+// sum.
 class Sublayer : public Module {
  public:
   virtual Handle output_bias() const { return {}; }
+  // Whether it can run on a part of the tokens, knowing nothing of the others.
+  virtual bool runs_in_chunks() const { return false; }
 };
 
 }  // namespace lockstep::nn

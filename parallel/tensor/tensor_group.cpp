@@ -1,5 +1,7 @@
 #include "parallel/tensor/tensor_group.h"
 
+#include <vector>
+
 #include "core/error.h"
 
 namespace lockstep {
@@ -43,21 +45,76 @@ Tensor TensorGroup::gathered(Tape& tape, const View& own) const {
   return all;
 }
 
-// A library's reduce-scatter would round 16-bit terms at each addition, in an order of its own.
 Tensor TensorGroup::summed(Tape& tape, const Tensor& term) const {
-  require(term.rows % size() == 0, "{} tokens do not divide among {} ranks", term.rows, size());
   Device& device = tape.context().backend.device();
-  const int64_t tokens = term.rows / size();
-  const int64_t count = tokens * term.cols;
-  const Tensor outgoing = term.reshaped(size(), count);
-  const Tensor incoming = tape.like(term).reshaped(size(), count);
-  device.copy(outgoing.row_range(rank(), 1), incoming.row_range(rank(), 1), Stream::compute);
-  peers_->all_to_all(outgoing, incoming, size(), device.record(Stream::compute))->finish();
+  const TokenSlice own = slice_at(0, term);
+  const int64_t count = own.count * term.cols;
+  const Tensor incoming = tape.like(term);
+  device.copy(own.of(term), own.of(incoming), Stream::compute);
+  peers_
+      ->all_to_all(term.reshaped(size(), count), incoming.reshaped(size(), count), size(),
+                   device.record(Stream::compute))
+      ->finish();
+  return sum_terms(tape, incoming);
+}
 
-  Tensor sum = tape.per_token(DType::fp32, tokens, term.cols);
-  tape.kernels().sum_rows(incoming, sum.reshaped(1, count), Write::overwrite);
-  if (term.dtype == DType::fp32) return sum;
-  Tensor rounded = tape.per_token(term.dtype, tokens, term.cols);
+Tensor TensorGroup::gather_slices(
+    Tape& tape, const View& own,
+    const std::function<void(const View& all, const TokenSlice&)>& use) const {
+  Device& device = tape.context().backend.device();
+  Tensor all = tape.per_token(own.dtype, own.rows * size(), own.cols);
+  const TokenSlice mine = slice_at(0, all);
+  device.copy(own, mine.of(all), Stream::compute);
+  const EventPtr ready = device.record(Stream::compute);
+  std::vector<TransferPtr> transfers(size());
+  for (int distance = 1; distance < size(); ++distance) {
+    transfers[distance] = shift(distance, all, mine, all, ready);
+  }
+  for (int distance = 0; distance < size(); ++distance) {
+    wait_for(transfers[distance]);
+    use(all, slice_at(-distance, all));
+  }
+  return all;
+}
+
+Tensor TensorGroup::reduce_slices(Tape& tape, const Tensor& term,
+                                  const std::function<void(const TokenSlice&)>& make) const {
+  Device& device = tape.context().backend.device();
+  const Tensor incoming = tape.like(term);
+  std::vector<TransferPtr> transfers(size());
+  for (int distance = 1; distance < size(); ++distance) {
+    const TokenSlice slice = slice_at(distance, term);
+    make(slice);
+    transfers[distance] = shift(distance, term, slice, incoming, device.record(Stream::compute));
+  }
+  const TokenSlice own = slice_at(0, term);
+  make(own);
+  device.copy(own.of(term), own.of(incoming), Stream::compute);
+  for (TransferPtr& transfer : transfers) wait_for(transfer);
+  return sum_terms(tape, incoming);
+}
+
+TokenSlice TensorGroup::slice_at(int distance, const View& all) const {
+  require(all.rows % size() == 0, "{} tokens do not divide among {} ranks", all.rows, size());
+  const int64_t count = all.rows / size();
+  return {rank_at(distance) * count, count, distance == 0};
+}
+
+TransferPtr TensorGroup::shift(int distance, const Tensor& from, const TokenSlice& sent,
+                               const Tensor& to, const EventPtr& ready) const {
+  const TokenSlice received = slice_at(-distance, to);
+  return peers_->exchange({{rank_at(distance), from.row_range(sent.first, sent.count)}},
+                          {{rank_at(-distance), to.row_range(received.first, received.count)}},
+                          ready);
+}
+
+// A library's reduce-scatter would round 16-bit terms at each addition, in an order of its own.
+Tensor TensorGroup::sum_terms(Tape& tape, const View& terms) const {
+  Tensor sum = tape.per_token(DType::fp32, terms.rows / size(), terms.cols);
+  tape.kernels().sum_rows(terms.reshaped(size(), sum.size()), sum.reshaped(1, sum.size()),
+                          Write::overwrite);
+  if (terms.dtype == DType::fp32) return sum;
+  Tensor rounded = tape.per_token(terms.dtype, sum.rows, sum.cols);
   tape.kernels().cast(sum, rounded);
   return rounded;
 }

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 
+#include "autograd/sequence_group.h"
 #include "autograd/tape.h"
 #include "parallel/comm/communicator.h"
 
@@ -14,17 +16,26 @@ namespace lockstep {
 //
 // So a weight that several ranks hold gets only a part of its gradient on each; the gradient
 // reducer adds those up.
-class TensorGroup {
+class TensorGroup final : public SequenceGroup {
  public:
-  explicit TensorGroup(Communicator& peers) : peers_(&peers) {}
+  explicit TensorGroup(Communicator& peers, bool overlap = false)
+      : peers_(&peers), overlap_(overlap) {}
 
   int rank() const { return peers_->rank(); }
-  int size() const { return peers_->size(); }
+  int size() const override { return peers_->size(); }
+  // Whether layers should send their tokens slice by slice, beside their products.
+  bool overlaps() const { return overlap_ && size() > 1; }
 
   // From this rank's tokens to all of them. Backward, it sums the ranks' gradients.
   Var all_gather_sequence(Tape& tape, const Var& own) const;
   // From each rank's term for all tokens to their sum for this rank's, added in fp32 in rank order.
   Var reduce_scatter_sequence(Tape& tape, const Var& term) const;
+
+  Tensor gather_slices(
+      Tape& tape, const View& own,
+      const std::function<void(const View& all, const TokenSlice&)>& use) const override;
+  Tensor reduce_slices(Tape& tape, const Tensor& term,
+                       const std::function<void(const TokenSlice&)>& make) const override;
 
   // This rank's slice of a row that has one value for each token; none for none.
   View own_tokens(const View& by_token) const;
@@ -34,8 +45,18 @@ class TensorGroup {
  private:
   Tensor gathered(Tape& tape, const View& own) const;
   Tensor summed(Tape& tape, const Tensor& term) const;
+  // The slice of the rank that is `distance` ahead of this one, round the group.
+  TokenSlice slice_at(int distance, const View& all) const;
+  int rank_at(int distance) const { return (rank() + size() + distance) % size(); }
+  // Sends slice `sent` of `from` to the rank `distance` ahead. What the rank as far behind sends
+  // becomes that rank's slice of `to`.
+  TransferPtr shift(int distance, const Tensor& from, const TokenSlice& sent, const Tensor& to,
+                    const EventPtr& ready) const;
+  // `terms` has each rank's term for this rank's tokens.
+  Tensor sum_terms(Tape& tape, const View& terms) const;
 
   Communicator* peers_;
+  bool overlap_;
 };
 
 }  // namespace lockstep

@@ -55,10 +55,10 @@ struct State {
     std::ofstream(fmt::format("{}/{}.json", settings.report, getpid())) << fmt::format(
         R"({{"launches": {}, "collectives": {}, "host_waits": {}, "pageable_copies": {}, )"
         R"("allocations": {}, "matmul_plans": {}, "cudnn_plans": {}, "cudnn_runs": {}, )"
-        R"("sites": [{}]}})",
+        R"("overlapped_collectives": {}, "sites": [{}]}})",
         counters.launches, counters.collectives, counters.host_waits, counters.pageable_copies,
         counters.allocations, counters.matmul_plans, counters.cudnn_plans, counters.cudnn_runs,
-        list);
+        counters.overlapped_collectives, list);
   }
 };
 

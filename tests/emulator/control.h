@@ -27,7 +27,8 @@ struct Settings {
 struct Counters {
   int64_t launches = 0;  // of kernels and matmuls
   int64_t collectives = 0;
-  int64_t host_waits = 0;  // for work that no earlier wait had covered
+  int64_t overlapped_collectives = 0;  // those still in flight when a matmul may start
+  int64_t host_waits = 0;              // for work that no earlier wait had covered
   int64_t pageable_copies = 0;
   int64_t allocations = 0;
   int64_t matmul_plans = 0;

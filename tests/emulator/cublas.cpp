@@ -266,6 +266,7 @@ cublasStatus_t matmul(cublasLtHandle_t, cublasLtMatmulDesc_t operation, const vo
                         workspace};
   const cudaError_t status = run_or_count(
       stream, [&] { return product.job(); }, product, product.modelled_seconds());
+  note_matmul(stream);
   return status == cudaSuccess ? kSuccess : CUBLAS_STATUS_EXECUTION_FAILED;
 }
 

@@ -171,6 +171,7 @@ ncclResult_t put_on_stream(Comm& comm) {
     if (!comm.aborted) comm.in_flight.erase(place);
     return true;
   });
+  note_collective(exchange->stream);
   if (settings().count_only) comm.in_flight.erase(place);
   return status == cudaSuccess ? ncclSuccess : ncclUnhandledCudaError;
 }

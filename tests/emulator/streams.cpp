@@ -21,6 +21,7 @@ namespace {
 struct Queue {
   std::deque<Work> work;
   int64_t done = 0;
+  std::map<const Queue*, int64_t> awaited;  // how much of each other queue its next work follows
 
   int64_t end() const { return done + static_cast<int64_t>(work.size()); }
 };
@@ -99,11 +100,27 @@ Event& event_of(cudaEvent_t handle) {
   return *found->second;
 }
 
+std::vector<Point> collectives_since_matmul;
+
 Clock::time_point modelled_time;
 
 Clock::time_point event_time() { return is_time_modelled() ? modelled_time : Clock::now(); }
 
 }  // namespace
+
+void note_collective(cudaStream_t stream) {
+  if (const auto queue = queue_of(stream)) collectives_since_matmul.push_back(end_of(queue));
+}
+
+void note_matmul(cudaStream_t stream) {
+  const std::shared_ptr<Queue> queue = queue_of(stream);
+  if (!queue) return;
+  for (const Point& end : std::exchange(collectives_since_matmul, {})) {
+    if (!end.reached() && end.queue != queue && queue->awaited[end.queue.get()] < end.position) {
+      ++counters().overlapped_collectives;
+    }
+  }
+}
 
 bool is_time_modelled() { return !settings().cublas.empty(); }
 
@@ -196,7 +213,12 @@ cudaError_t cudaEventElapsedTime(float* ms, cudaEvent_t start, cudaEvent_t end) 
 // The wait is for what the event holds now, whatever is recorded in it later.
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned) {
   if (ignores_wait()) return cudaSuccess;
-  return enqueue(stream, [point = event_of(event).point] { return run_to(point); });
+  const Point point = event_of(event).point;
+  if (const std::shared_ptr<Queue> queue = queue_of(stream)) {
+    int64_t& awaited = queue->awaited[point.queue.get()];
+    awaited = std::max(awaited, point.position);
+  }
+  return enqueue(stream, [point] { return run_to(point); });
 }
 
 cudaError_t cudaEventSynchronize(cudaEvent_t event) {

@@ -14,6 +14,10 @@ using Work = std::function<bool()>;
 
 cudaError_t enqueue(cudaStream_t stream, Work work);
 
+// For Counters::overlapped_collectives: the stream has just been given one of these.
+void note_collective(cudaStream_t stream);
+void note_matmul(cudaStream_t stream);
+
 // Whether timing events read a clock that only delays move, in place of the host's.
 bool is_time_modelled();
 void enqueue_delay(cudaStream_t stream, double seconds);

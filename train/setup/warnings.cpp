@@ -37,6 +37,9 @@ void warn_of_unwise_keys(const Config& config, const Device& device, const Notif
   if (config.train.recompute_layers && config.train.recompute == Recompute::none) {
     notify("warning: train.recompute_layers has no effect, since train.recompute is none");
   }
+  if (config.train.recompute_offload && config.train.recompute != Recompute::full) {
+    notify("warning: train.recompute_offload has no effect, since train.recompute is not full");
+  }
 }
 
 void warn_if_bytes_are_a_guess(const Config& config, const Notify& notify) {
@@ -62,6 +65,12 @@ std::string ways_to_save_memory(const Config& config) {
   if (config.train.micro_batch > 1) ways += "a smaller train.micro_batch, ";
   if (config.train.recompute != Recompute::full || config.train.recompute_layers) {
     ways += "train.recompute: full on every layer, ";
+  }
+  if (!config.train.mlp_chunk_tokens && config.model.shape.num_experts == 0) {
+    ways += "train.mlp_chunk_tokens, ";
+  }
+  if (config.run.device != DeviceKind::cpu && !config.train.recompute_offload) {
+    ways += "train.recompute_offload, ";
   }
   if (config.parallel.zero_stage < 3) ways += "parallel.zero_stage: 3, ";
   if (config.run.device != DeviceKind::cpu && config.parallel.offload != Offload::all) {

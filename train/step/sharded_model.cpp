@@ -30,7 +30,7 @@ ShardedModel::ShardedModel(const ModelOptions& model, const TrainOptions& train,
                                       mesh_.layout().context),
                          token_multiple(train, mesh_.tensor().size()))),
       attention_work_(attention_work_of(model.shape)),
-      decoder_(model, TensorGroup(mesh_.tensor()), mesh_.expert_part(),
+      decoder_(model, TensorGroup(mesh_.tensor(), parallel.tensor_overlap), mesh_.expert_part(),
                make_expert_group(mesh_.along(Axis::expert), train.reproducible)),
       chunks_(chunks_of_rank(model, train, parallel, seq_len, mesh_.pipeline().rank())),
       state_(make_state(parallel, placement.precision)),
@@ -62,6 +62,9 @@ void ShardedModel::run(const MicroBatchIterator& batches, bool with_backward,
     const int64_t slices = mesh_.tensor().size();
     step.activation_rows = inputs->ids.size() / slices;
     step.activation_cols = width_;
+    const int64_t chunk =
+        round_up(train_.mlp_chunk_tokens.value_or(0), token_multiple(train_, slices));
+    if (chunk < capacity_) step.context.chunk_tokens = chunk;
     if (slices > 1) {
       step.context.slice_tokens = step.activation_rows;
       step.context.slice_capacity = capacity_ / slices;
@@ -77,10 +80,12 @@ Function ShardedModel::unit_function(size_t unit, const DecoderInputs* inputs,
                                      bool without_adapters) {
   Function function = decoder_.function(unit, inputs, without_adapters);
   const std::optional<int64_t> layer = decoder_.layer_of(unit);
-  const Recompute mode = layer ? recompute_of_layer(train_, *layer) : Recompute::none;
+  if (!layer) return function;
+  const Recompute mode = recompute_of_layer(train_, *layer);
   if (mode == Recompute::none) return function;
-  return mode == Recompute::full ? recomputed(std::move(function))
-                                 : selectively_recomputed(std::move(function));
+  if (mode == Recompute::selective) return selectively_recomputed(std::move(function));
+  return train_.recompute_offload ? offload_.recomputed(std::move(function), *layer)
+                                  : recomputed(std::move(function));
 }
 
 Function ShardedModel::measured(Function function, const View& bins) {

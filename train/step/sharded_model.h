@@ -12,6 +12,7 @@
 #include "parallel/pipeline/executor.h"
 #include "train/setup/context_split.h"
 #include "train/setup/placement.h"
+#include "train/step/input_offload.h"
 
 namespace lockstep {
 
@@ -98,6 +99,7 @@ class ShardedModel {
   ShardedState state_;
   ShardedUnits units_;
   std::unique_ptr<Fp8Context> fp8_;
+  InputOffload offload_;
 };
 
 }  // namespace lockstep

@@ -208,6 +208,50 @@ TEST_F(EmulatedRun, TensorPipelineAndDataTogetherMatchOneCpuRankInEitherStreamOr
                  plain);
 }
 
+TEST_F(EmulatedRun, TensorTrafficIsInFlightDuringProductsInEitherStreamOrder) {
+  const Settings model = {{"model.num_attention_heads", "2"},
+                          {"model.head_dim", "6"},
+                          {"train.global_batch", "1"},
+                          {"train.steps", "2"}};
+  const Settings split = with(on_gpu(model), {{"parallel.tensor", "2"}});
+  const RunRecord plain = train(model);
+  // For each of two ranks, two steps and two blocks.
+  const auto overlapped_in_a_block = [&](const Settings& changes, const char* order) {
+    const ScratchFolder reports;
+    expect_matches(
+        train(with(split, changes), emulated(2, {{"STREAMS", order}, {"REPORT", reports.path()}})),
+        plain);
+    double sum = 0;
+    for (const auto& file : std::filesystem::directory_iterator(reports.path())) {
+      sum += nlohmann::json::parse(std::ifstream(file.path()))
+                 .at("overlapped_collectives")
+                 .get<double>();
+    }
+    return sum / 8;
+  };
+  EXPECT_EQ(overlapped_in_a_block({{"parallel.tensor_overlap", "false"}}, kStreamOrders[0]), 0);
+  for (const char* order : {kStreamOrders[0], kStreamOrders[1]}) {
+    EXPECT_EQ(overlapped_in_a_block({}, order), 8) << order;
+    EXPECT_EQ(overlapped_in_a_block({{"train.recompute", "selective"}}, order), 10) << order;
+  }
+}
+
+TEST_F(EmulatedRun, OffloadedInputsAndChunksMatchTheCpuInAnyStreamOrder) {
+  const Settings model = {{"model.num_attention_heads", "1"},
+                          {"model.head_dim", "6"},
+                          {"model.num_hidden_layers", "3"},
+                          {"train.global_batch", "2"},
+                          {"train.steps", "2"}};
+  const RunRecord plain = train(model);
+  const Settings frugal = with(on_gpu(model), {{"train.recompute", "full"},
+                                               {"train.recompute_offload", "true"},
+                                               {"train.mlp_chunk_tokens", "11"}});
+  for (const char* order : kStreamOrders) {
+    SCOPED_TRACE(order);
+    expect_matches(train(frugal, emulated(1, {{"STREAMS", order}})), plain);
+  }
+}
+
 // In the last micro-step a rank has no micro-batch, and only serves its experts.
 TEST_F(EmulatedRun, ExpertParallelismMatchesOneCpuRankInEitherStreamOrder) {
   const Settings model = with(common(), {{"model.family", "qwen2_moe"},
