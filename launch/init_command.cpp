@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <optional>
 
 #include "checkpoint/stored_model.h"
 #include "config/setting.h"
@@ -11,6 +12,7 @@
 #include "data/tokenizer/read_tokenizer.h"
 #include "hub/datasets.h"
 #include "hub/models.h"
+#include "launch/flag_values.h"
 #include "launch/starter_config.h"
 
 namespace lockstep {
@@ -110,6 +112,14 @@ Starter checked_starter(const Invocation& call, const fs::path& file) {
     read_tokenizer_files(tokenizer.folder);
     starter.tokenizer = tokenizer.name;
   }
+  std::optional<int64_t> ranks;
+  if (call.has("--ranks")) ranks = whole_flag(call, "--ranks", 1, INT32_MAX, 1);
+  if (call.has("--deepspeed")) {
+    starter.converted =
+        convert_deepspeed(typed_path("--deepspeed", call.value("--deepspeed")), ranks);
+  } else if (ranks) {
+    refuse("--ranks is the size of the job that --deepspeed describes; give that too");
+  }
   return starter;
 }
 
@@ -141,6 +151,8 @@ ExitStatus run_init(const Invocation& call) {
   make_folders(file.parent_path());
   if (starter.train.empty()) add_sample_records(starter, file, call.notify);
   replace_file(file, starter_config(starter));
+  for (const std::string& line : starter.converted.left_out)
+    call.notify("not carried over: " + line);
   call.notify(fmt::format("wrote {}; next: lockstep train {}", name, shell_word(name)));
   return ExitStatus::done;
 }
@@ -164,6 +176,10 @@ Command init_command() {
                     {"--valid", repeated, "FILE", "The same, to validate on"},
                     {"--tokenizer", optional, "FILE",
                      "A tokenizer.json, its folder or org/name; by default the model's, or bytes"},
+                    {"--deepspeed", optional, "FILE",
+                     "A DeepSpeed JSON config whose settings to carry over"},
+                    {"--ranks", optional, "N",
+                     "That job's GPUs, if the file has no train_batch_size"},
                     {"--force", flag, "", "Replace FILE if it exists"}},
       .run = run_init};
 }

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "config/value_kinds.h"
 
 namespace lockstep {
@@ -111,6 +113,24 @@ constexpr std::string_view kSampleCompletions =
 {"prompt": "Why are leaves green?", "completion": " They take in red and blue light."}
 )";
 
+// Replaces the key's value and keeps its comment, or adds the key at the end of its section. An
+// empty value removes the key.
+void set_in_starter(std::string& text, const std::string& key, const std::string& value) {
+  const size_t dot = key.find('.');
+  const size_t section = text.find('\n' + key.substr(0, dot) + ":\n");
+  const size_t section_end = text.find("\n\n", section);
+  const std::string start = "\n  " + key.substr(dot + 1) + ": ";
+  const size_t line = std::min(text.find(start, section), section_end);
+  const size_t end = line == section_end ? line : text.find('\n', line + 1);
+  const size_t comment = std::min(text.find('#', line), end);
+  if (value.empty()) {
+    text.erase(line, end - line);
+  } else {
+    text.replace(line, comment - line,
+                 comment == end ? start + value : fmt::format("{:<28} ", start + value));
+  }
+}
+
 }  // namespace
 
 std::string starter_config(const Starter& starter) {
@@ -122,7 +142,13 @@ std::string starter_config(const Starter& starter) {
       fmt::arg("valid", json_array(starter.valid).text),
       fmt::arg("tokenizer", starter.tokenizer ? json_string(*starter.tokenizer) : usual_tokenizer),
       fmt::arg("seq_len", starter.seq_len));
-  return start + std::string(kStarterEnd);
+  std::string text = start + std::string(kStarterEnd);
+  const auto& [settings, left_out] = starter.converted;
+  if (settings.contains("optim.warmup_steps")) set_in_starter(text, "optim.warmup_ratio", "");
+  for (const auto& [key, value] : settings) set_in_starter(text, key, value);
+  if (!left_out.empty()) text += "\n# Not carried over from the DeepSpeed file:\n";
+  for (const std::string& line : left_out) text += fmt::format("#   {}\n", line);
+  return text;
 }
 
 std::string_view starter_records(const Starter& starter) {

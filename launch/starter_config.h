@@ -6,6 +6,8 @@
 #include <string_view>
 #include <vector>
 
+#include "launch/deepspeed_config.h"
+
 // The texts that `lockstep init` writes.
 namespace lockstep {
 
@@ -16,6 +18,7 @@ struct Starter {
   std::vector<std::string> train;
   std::vector<std::string> valid;
   int64_t seq_len = 512;
+  DeepSpeedConversion converted;  // replaces the usual values
 };
 
 std::string starter_config(const Starter& starter);

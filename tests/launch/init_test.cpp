@@ -1,5 +1,6 @@
 #include "core/output.h"
 #include "launch/command_line.h"
+#include "launch/deepspeed_config.h"
 #include "launch/program.h"
 #include "tests/launch/config_fixture.h"
 
@@ -70,6 +71,62 @@ TEST_F(Init, PathsSurviveYamlAndLeadFromTheWrittenFile) {
   run({"init", "project/new/my.yaml", "--data", "project/a.txt"});
   fs::rename("project", "moved");
   EXPECT_EQ(load_config("moved/new/my.yaml").data.train.at(0).path, here / "moved/a.txt");
+}
+
+TEST_F(Init, CarriesDeepSpeedsSettingsOverAndNamesTheRest) {
+  scratch.write("ds.json", R"({
+    "train_micro_batch_size_per_gpu": 2, "gradient_accumulation_steps": 4,
+    "gradient_clipping": "auto", "steps_per\nprint": 10,
+    "fp16": {"enabled": true, "loss_scale": 0, "initial_scale_power": 12, "hysteresis": 2},
+    "optimizer": {"type": "AdamW", "params": {"lr": 1e-6, "eps": 1e-6}},
+    "scheduler": {"type": "WarmupDecayLR", "params":
+      {"warmup_max_lr": 3e-6, "warmup_num_steps": 7, "total_num_steps": 90}},
+    "zero_optimization": {"stage": 3, "overlap_comm": true,
+      "offload_optimizer": {"device": "cpu"}, "offload_param": {"device": "nvme"}}})");
+  expect_init_refused({"--deepspeed", "ds.json"}, "add --ranks");
+  write_waves("base");
+  run({"init", "--deepspeed", "ds.json", "--ranks", "8"});
+  run({"init", "--deepspeed", "ds.json", "--ranks", "8", "--model", "base"});
+  for (const char* file : {"pretrain.yaml", "finetune.yaml"}) {
+    const Config config = load_config(file, {}, ConfigUse::planning);
+    EXPECT_EQ(config.train.global_batch, 64);
+    EXPECT_EQ(config.train.micro_batch, 2);
+    EXPECT_EQ(config.train.precision, DType::fp16);
+    EXPECT_EQ(config.parallel.zero_stage, 3);
+    EXPECT_EQ(config.parallel.offload, Offload::optimizer);
+    EXPECT_EQ(config.values.at("optim.schedule"), "\"linear\"");
+    EXPECT_THAT(config.values.at("optim.betas"), ::testing::HasSubstr("0.999"));
+    for (const auto& [key, value] :
+         std::map<std::string, double>{{"lr", 3e-6},
+                                       {"min_lr", 0},
+                                       {"eps", 1e-6},
+                                       {"weight_decay", 0},
+                                       {"warmup_steps", 7},
+                                       {"total_steps", 90},
+                                       {"loss_scale.initial", 4096},
+                                       {"loss_scale.growth_interval", 1000}}) {
+      EXPECT_EQ(std::stod(config.values.at("optim." + key)), value) << key;
+    }
+  }
+  std::vector<std::string> names;
+  for (const std::string& line : convert_deepspeed("ds.json", 8).left_out) {
+    names.push_back(line.substr(0, line.find(':')));
+    EXPECT_THAT(contents_of("pretrain.yaml"), ::testing::HasSubstr("#   " + line));
+  }
+  EXPECT_EQ(names,
+            (std::vector<std::string>{"fp16.hysteresis", "gradient_clipping", "optimizer.params.lr",
+                                      "scheduler.params.warmup_type", "steps_per\\nprint",
+                                      "zero_optimization.offload_param.device",
+                                      "zero_optimization.overlap_comm"}));
+
+  for (const auto& [text, cause] : std::map<std::string, std::string>{
+           {"{", "is not JSON"},
+           {"[]", "a JSON object"},
+           {R"({"train_batch_size": "8"})", "train_batch_size must be a number"},
+           {R"({"zero_optimization": {"stage": 4}})", "zero_optimization.stage cannot become"}}) {
+    expect_init_refused({"bad.yaml", "--deepspeed", scratch.write("bad.json", text)}, cause);
+  }
+  EXPECT_FALSE(fs::exists("bad.yaml"));
 }
 
 TEST_F(Init, NothingIsOverwrittenUnasked) {
