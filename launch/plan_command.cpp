@@ -1,4 +1,6 @@
 #include <optional>
+#include <span>
+#include <vector>
 
 #include "core/error.h"
 #include "core/output.h"
@@ -33,8 +35,9 @@ ExitStatus run_plan(const Invocation& call) {
     const Plan plan = make_plan(resolve_auto_keys(config, cluster), cluster);
     as_json ? print_json(plan_as_json(plan)) : print_text(plan_as_text(plan));
   } else {
-    const Plan plan = fastest_that_fits(config, cluster, memory, any_layout);
-    const Choice choice{memory, any_layout};
+    const std::vector<Plan> plans = best_that_fit(config, cluster, memory, any_layout, call.notify);
+    const Plan& plan = plans.front();
+    const Choice choice{memory, any_layout, std::span(plans).subspan(1)};
     as_json ? print_json(plan_as_json(plan, choice)) : print_text(choice_as_yaml(plan, choice));
   }
   return ExitStatus::done;
@@ -51,9 +54,9 @@ Command plan_command() {
                         {"--ranks-per-node", Argument::Kind::optional, "N",
                          "By default 8 GPUs, or all ranks of a CPU job"},
                         {"--memory", Argument::Kind::optional, "SIZE",
-                         "Print as YAML the fastest settings that fit a rank of this memory"},
+                         "Print as YAML the best settings that fit a rank of this memory"},
                         {"--any-layout", Argument::Kind::flag, "",
-                         "Let --memory choose tensor, pipeline and shard_group too"},
+                         "Let --memory choose tensor, pipeline, interleave and shard_group too"},
                         {"--json", Argument::Kind::flag, "", "Print one line of JSON"},
                         set_argument()},
           .run = run_plan};

@@ -168,15 +168,4 @@ RankCount dry_run(const Config& config, const MeshLayout& layout, int rank,
   return count;
 }
 
-Work sketch_work(const Config& config, const MeshLayout& layout, int rank, const Hardware& hardware,
-                 int64_t limit) {
-  const int64_t micro_steps = accumulation_steps(config, layout);
-  DryRun run(config, layout, rank, hardware, limit);
-  // A single micro-step needs no pass to count the experts' loads, so it tells nothing of several.
-  const int64_t skipped = micro_steps - (config.model.shape.num_experts > 0 ? 2 : 1);
-  if (skipped <= 2) return run.step(0, false).work;
-  const RankCount shorter = run.step(skipped, false);
-  return extended(shorter, run.step(skipped - 1, false), skipped - 1).work;
-}
-
 }  // namespace lockstep

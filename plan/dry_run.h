@@ -36,11 +36,6 @@ struct RankCount {
 RankCount dry_run(const Config& config, const MeshLayout& layout, int rank,
                   const Hardware& hardware, int64_t limit = kNoMemoryLimit);
 
-// The same from two very short steps, which is enough to know the work but not the
-// memory.
-Work sketch_work(const Config& config, const MeshLayout& layout, int rank, const Hardware& hardware,
-                 int64_t limit);
-
 // This rank's share of a step of full rows, without its first `skipped` micro-steps, in which every
 // rank is busy.
 StepBatch shortened_step(const Config& config, const Mesh& mesh, int64_t skipped);

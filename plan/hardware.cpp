@@ -14,13 +14,17 @@ Hardware assumed_gpu() {
           .reserve = int64_t{3} << 30,
           .half_flops = 989e12,
           .fp32_flops = 67e12,
+          .matmul_efficiency = 0.58,
+          .attention_efficiency = 0.36,
           .memory_rate = 2.5e12,
           .kernel_seconds = 5e-6,
           .link_rate = 300e9,
           .network_rate = 40e9,
           .hop_seconds = 5e-6,
           .offload_rate = 25e9,
-          .host_memory_rate = 25e9};
+          .host_memory_rate = 25e9,
+          .least_time = 0.75,
+          .most_time = 1.4};
 }
 
 Hardware assumed_cpu() {

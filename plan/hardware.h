@@ -7,8 +7,9 @@
 
 namespace lockstep {
 
-// What a plan assumes of one rank. Sizes depend only on `is_gpu`; the rates serve to rank settings
-// by speed, and none was measured. They are a second's FLOPs or bytes.
+// What a plan assumes of one rank. Sizes depend only on `is_gpu`; the rates are a second's FLOPs or
+// bytes. A GPU's are set against the published runs of bench/plan_rates.py, and a CPU's are
+// guesses.
 struct Hardware {
   std::string name;
   bool is_gpu = false;
@@ -27,6 +28,9 @@ struct Hardware {
   double hop_seconds = 0;
   double offload_rate = 0;  // between the device and its host
   double host_memory_rate = 0;
+  // A real step may take from this to that many times the estimate.
+  double least_time = 0.5;
+  double most_time = 2;
 
   double peak_flops(DType dtype) const {
     if (is_fp8(dtype) && is_gpu) return 2 * half_flops;

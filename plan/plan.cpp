@@ -84,20 +84,6 @@ std::optional<Plan> plan_within(const Config& config, const MeshLayout& layout,
   }
 }
 
-std::optional<double> sketch_seconds(const Config& config, const Cluster& cluster, int64_t limit) {
-  const MeshLayout layout = layout_on(config, cluster);
-  try {
-    const int rank = layout.ranks_along(Axis::pipeline, 0).back();
-    // No schedule idles less, and this needs no timetable.
-    const auto [ranks, chunks] = pipeline_shape(config.parallel);
-    const double idle =
-        (ranks - 1) / static_cast<double>(accumulation_steps(config, layout) * chunks + ranks - 1);
-    return step_seconds(sketch_work(config, layout, rank, cluster.hardware, limit), idle);
-  } catch (const OutOfMemory&) {
-    return std::nullopt;
-  }
-}
-
 Cluster cluster_for(const Config& config, int ranks, std::optional<int> ranks_per_node) {
   Cluster gpus = cluster_of(assumed_gpu(), config, ranks, ranks_per_node);
   const bool automatic = config.run.device == DeviceKind::automatic;

@@ -38,10 +38,6 @@ std::optional<Plan> plan_within(const Config& config, const Cluster& cluster, in
 std::optional<Plan> plan_within(const Config& config, const MeshLayout& layout,
                                 const Cluster& cluster, int64_t limit);
 
-// A quick look at the last stage alone: about the least that a step could take. Nothing if even
-// that stage would pass `limit`.
-std::optional<double> sketch_seconds(const Config& config, const Cluster& cluster, int64_t limit);
-
 // run.device's hardware. For auto it is a GPU if this machine has one or is too small for the job,
 // and else its CPU. By default a node has 8 GPUs, and all CPU ranks share one.
 Cluster cluster_for(const Config& config, int ranks, std::optional<int> ranks_per_node);

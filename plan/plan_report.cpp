@@ -45,9 +45,14 @@ OrderedJson chosen_settings(const Config& config, bool with_layout) {
     settings["train"]["recompute_layers"] = nullptr;
   }
   if (config.model.shape.num_experts > 0) settings["parallel"]["expert"] = parallel.expert;
+  if (const auto given = config.values.find("parallel.context");
+      parallel.context > 1 || (given != config.values.end() && given->second != "1")) {
+    settings["parallel"]["context"] = parallel.context;
+  }
   if (with_layout) {
     settings["parallel"]["tensor"] = parallel.tensor;
     settings["parallel"]["pipeline"] = parallel.pipeline;
+    settings["parallel"]["interleave"] = parallel.interleave;
     settings["parallel"]["shard_group"] = parallel.shard_group == kShardOverNode ? "node" : "all";
   }
   return settings;
@@ -159,29 +164,91 @@ void add_work(Page& page, const Plan& plan, const PlanTotals& totals) {
   page.size("a token", totals.kv_cache_per_token);
   page.size(fmt::format("{} tokens", plan.config.data.seq_len),
             totals.kv_cache_per_token * plan.config.data.seq_len);
+}
 
-  page.heading(
-      fmt::format("Speed (a rough estimate, for one {} a rank)", plan.cluster.hardware.name));
-  page.line("a step", fmt::format("{:.3g} s", plan.seconds));
-  page.line("tokens a second",
-            format_count(std::llround(static_cast<double>(totals.tokens_per_step) / plan.seconds)));
+// To three digits, since it is an estimate.
+std::string roughly(double value) {
+  if (value < 99.5) return fmt::format("{:.3g}", value);
+  const double unit = std::pow(10, std::floor(std::log10(value)) - 2);
+  return format_count(std::llround(std::round(value / unit) * unit));
+}
+
+void add_speed(Page& page, const Plan& plan, const PlanTotals& totals) {
+  const Hardware& hardware = plan.cluster.hardware;
+  page.heading(fmt::format("Speed (an estimate and its range, for one {} a rank)", hardware.name));
+  const auto range = [&](std::string_view name, double value, std::string_view unit, double low,
+                         double high) {
+    page.line(name, fmt::format("{}{}", roughly(value), unit),
+              fmt::format("{} to {}{}", roughly(low * value), roughly(high * value), unit));
+  };
+  const auto time = [&](std::string_view name, double value, std::string_view unit) {
+    range(name, value, unit, hardware.least_time, hardware.most_time);
+  };
+  const auto rate = [&](std::string_view name, double value, std::string_view unit) {
+    range(name, value, unit, 1 / hardware.most_time, 1 / hardware.least_time);
+  };
+  const auto tokens = static_cast<double>(totals.tokens_per_step);
+  time("a step", plan.seconds, " s");
+  rate("tokens a second", tokens / plan.seconds, "");
+  rate("MFU", 100 * totals.mfu, "%");
+  // How many steps an epoch has is known only from the data.
+  const std::optional<int64_t> steps = plan.config.train.steps;
+  const double hours = plan.seconds / 3600 * (steps ? static_cast<double>(*steps) : 1e9 / tokens);
+  const std::string run = steps ? format_count(*steps) + " steps" : "a billion tokens";
+  if (hours < 48) {
+    time(run, hours < 1 ? 60 * hours : hours, hours < 1 ? " min" : " h");
+  } else {
+    time(run, hours / 24, " days");
+  }
+  if (hardware.is_gpu) time("GPU-hours for that", hours * plan.cluster.ranks, "");
   if (plan.layout.pipeline > 1) {
     page.line("the pipeline idles", fmt::format("{:.1f}%", 100 * plan.bubble_fraction));
   }
 }
 
-}  // namespace
-
-std::string plan_as_text(const Plan& plan) {
-  const PlanTotals totals(plan);
-  Page page;
-  add_summary(page, plan, totals);
-  add_memory(page, plan, totals);
-  add_work(page, plan, totals);
-  return page.text;
+std::string layouts_table(const Plan& best, const Choice& choice) {
+  constexpr std::string_view kRow =
+      "  {:>6} {:>8} {:>7} {:>6} {:>9} {:>4} {:>9} {:>13} {:>11}  {}\n";
+  const auto size = [](int64_t bytes) { return decimal(static_cast<double>(bytes), "B"); };
+  std::string text = "\nThe best layouts, the advised one first\n" +
+                     fmt::format(kRow, "tensor", "pipeline", "context", "expert", "a step", "MFU",
+                                 "peak", "between nodes", "node's host", "settings");
+  const auto add = [&](const Plan& plan) {
+    const PlanTotals totals(plan);
+    const ParallelOptions& parallel = plan.config.parallel;
+    const OrderedJson keys = chosen_settings(plan.config, true);
+    std::string settings;
+    for (const auto& [section, values] : keys.items()) {
+      for (const auto& [key, value] : values.items()) {
+        const bool has_column =
+            key == "tensor" || key == "pipeline" || key == "context" || key == "expert";
+        const bool is_plain = value.is_null() || value == "none" ||
+                              (key == "shard_group" && parallel.shard_group != kShardOverNode) ||
+                              (key == "interleave" && value == 1);
+        if (has_column || is_plain) continue;
+        settings += fmt::format("{}{} {}", settings.empty() ? "" : ", ", key, plain(value));
+      }
+    }
+    text += fmt::format(kRow, parallel.tensor, parallel.pipeline, parallel.context, parallel.expert,
+                        roughly(plan.seconds) + " s", fmt::format("{:.0f}%", 100 * totals.mfu),
+                        size(totals.memory.peak), size(totals.sent.between_nodes),
+                        size(totals.node_host), settings);
+  };
+  add(best);
+  std::ranges::for_each(choice.others, add);
+  if (std::ranges::any_of(choice.others, [&](const Plan& p) { return p.seconds < best.seconds; })) {
+    text +=
+        "The first is within the estimate's error of the fastest, and plainer or less reliant\n"
+        "on the network and the host.\n";
+  }
+  if (best.cluster.hardware.is_gpu && best.config.parallel.offload != Offload::none) {
+    text += fmt::format("Offload pins {} of host memory on each node; check that it has as much.\n",
+                        size(PlanTotals(best).node_host));
+  }
+  return text;
 }
 
-std::string plan_as_json(const Plan& plan, const std::optional<Choice>& choice) {
+OrderedJson plan_fields(const Plan& plan, bool with_layout) {
   const PlanTotals totals(plan);
   const MemoryParts& memory = totals.memory;
   const bool is_gpu = plan.cluster.hardware.is_gpu;
@@ -204,8 +271,9 @@ std::string plan_as_json(const Plan& plan, const std::optional<Choice>& choice) 
                         {"pipeline", plan.layout.pipeline},
                         {"shard", plan.layout.shard},
                         {"replica", plan.layout.replica},
-                        {"expert", plan.layout.expert}}},
-                      {"settings", chosen_settings(plan.config, choice && choice->any_layout)},
+                        {"expert", plan.layout.expert},
+                        {"context", plan.layout.context}}},
+                      {"settings", chosen_settings(plan.config, with_layout)},
                       {"peak_bytes", memory.peak},
                       {"state_bytes", memory.state},
                       {"weight_bytes", memory.weights},
@@ -235,18 +303,50 @@ std::string plan_as_json(const Plan& plan, const std::optional<Choice>& choice) 
                       {"node_host_bytes_without_copy", totals.node_host},
                       {"checkpoint_bytes", totals.checkpoint},
                       {"disk_bytes", totals.disk},
-                      {"estimated_step_seconds", plan.seconds}};
-  if (choice) line["memory_bytes"] = choice->memory;
+                      {"estimated_step_seconds", plan.seconds},
+                      {"step_seconds_range",
+                       {plan.seconds * plan.cluster.hardware.least_time,
+                        plan.seconds * plan.cluster.hardware.most_time}},
+                      {"estimated_mfu", totals.mfu}};
+  if (const std::optional<int64_t> steps = plan.config.train.steps) {
+    const double hours = plan.seconds * static_cast<double>(*steps) / 3600;
+    line["estimated_run_hours"] = hours;
+    if (is_gpu) line["estimated_gpu_hours"] = hours * plan.cluster.ranks;
+  }
+  return line;
+}
+
+}  // namespace
+
+std::string plan_as_text(const Plan& plan) {
+  const PlanTotals totals(plan);
+  Page page;
+  add_summary(page, plan, totals);
+  add_memory(page, plan, totals);
+  add_work(page, plan, totals);
+  add_speed(page, plan, totals);
+  return page.text;
+}
+
+std::string plan_as_json(const Plan& plan, const std::optional<Choice>& choice) {
+  OrderedJson line = plan_fields(plan, choice && choice->any_layout);
+  if (choice) {
+    line["memory_bytes"] = choice->memory;
+    line["alternatives"] = OrderedJson::array();
+    for (const Plan& other : choice->others) {
+      line["alternatives"].push_back(plan_fields(other, choice->any_layout));
+    }
+  }
   return line.dump() + '\n';
 }
 
 std::string choice_as_yaml(const Plan& plan, const Choice& choice) {
   std::string yaml;
-  std::istringstream lines(plan_as_text(plan));
+  std::istringstream lines(plan_as_text(plan) + layouts_table(plan, choice));
   for (std::string line; std::getline(lines, line);) {
     yaml += fmt::format("#{}{}\n", line.empty() ? "" : " ", line);
   }
-  yaml += fmt::format("\n# The fastest settings that fit in {} a rank:\n",
+  yaml += fmt::format("\n# The advised settings, which fit in {} a rank:\n",
                       decimal(static_cast<double>(choice.memory), "B"));
   const OrderedJson settings = chosen_settings(plan.config, choice.any_layout);
   for (const auto& [section, keys] : settings.items()) {

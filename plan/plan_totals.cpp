@@ -87,6 +87,8 @@ PlanTotals::PlanTotals(const Plan& plan)
     if (all.bytes > sent.bytes) sent_by_axis = stage.sent;
     sent = {std::max(sent.bytes, all.bytes), std::max(sent.between_nodes, all.between_nodes)};
   }
+  mfu = flops_per_token.total() * static_cast<double>(tokens_per_step) /
+        (plan.seconds * plan.cluster.ranks * plan.cluster.hardware.peak_flops(plan.precision));
   const int64_t ranks = plan.cluster.ranks_per_node;
   out_of_node = ranks * sent.between_nodes;
   node_host = ranks * (plan.cluster.hardware.is_gpu ? memory.host_peak : memory.peak);

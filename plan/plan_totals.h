@@ -20,6 +20,7 @@ struct PlanTotals {
   int64_t tokens_per_step = 0;
   Flops flops_per_token;  // a teacher's or reference's forward pass included
   double computed_flops = 0;
+  double mfu = 0;  // at the estimated step time
 
   Traffic sent;
   std::array<Traffic, kAxisCount> sent_by_axis{};

@@ -122,6 +122,49 @@ TEST_F(Planning, SpreadsExpertsWhereTheirWeightsWouldCostMoreToSendThanTheTokens
   EXPECT_EQ(found["active_parameters"], found["parameters"].get<int64_t>() - 4 * kExpert);
 }
 
+TEST_F(Planning, AdvisesASturdyLayoutOverAFasterOneThatLoadsTheNetwork) {
+  const Settings small = with(kLlama70b, {{"run.peak_tflops", "null"},
+                                          {"model.vocab_size", "1024"},
+                                          {"model.num_hidden_layers", "8"},
+                                          {"train.global_batch", "64"}});
+  const nlohmann::json best =
+      plan(4, small, {"--ranks-per-node", "1", "--memory", "80GB", "--any-layout"});
+  const double seconds = best["estimated_step_seconds"];
+  ASSERT_EQ(best["alternatives"].size(), 3);
+  int faster = 0;
+  for (const nlohmann::json& other : best["alternatives"]) {
+    EXPECT_NE(other["layout"], best["layout"]);
+    EXPECT_LE(other["peak_bytes"].get<double>() + other["reserve_bytes"].get<double>(), 80e9);
+    if (other["estimated_step_seconds"] >= seconds) continue;
+    ++faster;
+    EXPECT_GT(other["estimated_step_seconds"], seconds / 1.1);
+    EXPECT_GT(other["bytes_between_nodes"], best["bytes_between_nodes"]);
+  }
+  EXPECT_GT(faster, 0);
+  const double flops = best["flops_per_token"].get<double>() * 64 * 4096;
+  EXPECT_DOUBLE_EQ(best["estimated_mfu"], flops / (seconds * 4 * 989e12));
+  EXPECT_DOUBLE_EQ(best["estimated_gpu_hours"], 4 * best["estimated_run_hours"].get<double>());
+}
+
+TEST_F(Planning, SplitsRowsThatNoRankCouldHold) {
+  const Settings rows = with(
+      kLlama70b,
+      {{"model.num_hidden_layers", "2"}, {"data.seq_len", "524288"}, {"train.global_batch", "8"}});
+  EXPECT_GT(plan(8, rows, {"--memory", "80GB"})["settings"]["parallel"]["context"], 1);
+}
+
+TEST(LargeConfigs, FitH100sWithoutOffload) {
+  for (const auto& [name, ranks] : {std::pair{"llama3-8b-128k-8gpu", "8"},
+                                    {"llama3-8b-1m-64gpu", "64"},
+                                    {"llama3-70b-64gpu", "64"}}) {
+    const std::string config = LOCKSTEP_SOURCE_DIR "/configs/" + std::string(name) + ".yaml";
+    const auto planned =
+        nlohmann::json::parse(run_lockstep({"plan", config, "--ranks", ranks, "--json"}).out);
+    EXPECT_LE(planned["peak_bytes"].get<double>() + planned["reserve_bytes"].get<double>(), 80e9);
+    EXPECT_EQ(planned["offloaded_bytes"], 0) << name;
+  }
+}
+
 TEST_F(Planning, RefusesWhatHasNoAnswer) {
   const std::vector<std::pair<JobResult, std::string>> cases = {
       {try_plan(1, kLlama70b, {"--memory", "8GB"}), "nothing fits"},
