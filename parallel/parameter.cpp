@@ -18,11 +18,11 @@ TensorSlice split_slice(int axis, int64_t extent, int64_t granule, TensorPart pa
       "cannot split {} in steps of {} among {} ranks", extent, granule, part.size);
   if (granules < part.size) {
     const auto copies = narrow<int>(part.size / granules);
-    return {axis, part.rank / copies * granule, granule, copies, granule};
+    return {axis, part.rank / copies * granule, granule, copies};
   }
   const int64_t first = ceil_div(granules * part.rank, part.size);
   const int64_t end = ceil_div(granules * (part.rank + 1), part.size);
-  return {axis, first * granule, (end - first) * granule, 1, granule};
+  return {axis, first * granule, (end - first) * granule, 1};
 }
 
 }  // namespace lockstep

@@ -37,9 +37,8 @@ ExpertRange experts_of(int64_t experts, ExpertPart part);
 struct TensorSlice {
   int axis = 0;
   int64_t first = 0;
-  int64_t count = 0;    // 0 for the whole parameter
-  int copies = 1;       // how many neighbouring ranks of the tensor group hold this same slice
-  int64_t granule = 1;  // the axis is cut only at multiples of this
+  int64_t count = 0;  // 0 for the whole parameter
+  int copies = 1;     // how many neighbouring ranks of the tensor group hold this same slice
 };
 
 // This rank's share of an axis that may be cut at multiples of `granule`. Shares differ by at most
