@@ -165,7 +165,7 @@ __device__ __forceinline__ void multiply_share(const Levels& levels,
 
 // A block takes kMmaOutputs outputs of the group blockIdx.y. Its warps divide the depth.
 template <typename T>
-__global__ void __launch_bounds__(kBlock) nf4_matmul_kernel(const Nf4Matmul args) {
+__global__ void __launch_bounds__(kBlock, 2) nf4_matmul_kernel(const Nf4Matmul args) {
   constexpr int kRowsAtOnce = kRowTiles * kMmaRows;
   static_assert(kRowsAtOnce * kMmaOutputs == kBlock);
   __shared__ Levels levels;

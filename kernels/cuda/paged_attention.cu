@@ -65,7 +65,7 @@ __device__ __forceinline__ float dot_heads(const T* query, const T* key, int64_t
 // A block for each split of each head of each query. Its threads take a key each, and then a column
 // of the values each, whose sums they keep in dynamic shared memory.
 template <typename T>
-__global__ void __launch_bounds__(kPagedThreads)
+__global__ void __launch_bounds__(kPagedThreads, 4)
     paged_attention_kernel(const PagedAttention args, const Partials partials) {
   __shared__ float slots[2][kWarp];
   __shared__ float weights[kPagedThreads];
@@ -134,7 +134,7 @@ __global__ void __launch_bounds__(kPagedThreads)
 
 // A block for each head of each query. Each warp weighs the splits by itself, a lane for each.
 template <typename T>
-__global__ void __launch_bounds__(kPagedThreads)
+__global__ void __launch_bounds__(kPagedThreads, 4)
     merge_splits_kernel(const PagedAttention args, const Partials partials) {
   __shared__ float factors[kMostSplits];
   const int64_t row = blockIdx.x / args.heads;
