@@ -19,4 +19,7 @@ void print_text(std::string_view text);
 // A line on standard error. One that cannot be shown does not fail the command.
 void tell_user(std::string_view line);
 
+// Quoted if need be, so that a suggested command can be pasted.
+std::string shell_word(std::string_view text);
+
 }  // namespace lockstep

@@ -8,6 +8,7 @@
 #include "config/setting.h"
 #include "core/error.h"
 #include "core/file.h"
+#include "core/output.h"
 #include "data/formats/data_file.h"
 #include "data/tokenizer/read_tokenizer.h"
 #include "hub/datasets.h"
@@ -131,15 +132,6 @@ void add_sample_records(Starter& starter, const fs::path& file, const Notify& no
   starter.train = {sample.filename()};
   notify(fmt::format("with no --data it trains on {}, {}; name your own files in data.train",
                      sample.string(), is_new ? "a few sample records" : "which was there already"));
-}
-
-std::string shell_word(const std::string& text) {
-  constexpr std::string_view kPlain =
-      "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+./";
-  if (text.find_first_not_of(kPlain) == std::string::npos) return text;
-  std::string quoted = "'";
-  for (const char letter : text) quoted += letter == '\'' ? "'\\''" : std::string(1, letter);
-  return quoted + '\'';
 }
 
 ExitStatus run_init(const Invocation& call) {

@@ -4,10 +4,10 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 
 #include "checkpoint/catalog.h"
 #include "checkpoint/newest_good.h"
+#include "core/output.h"
 #include "job/agreement.h"
 #include "job/world.h"
 
@@ -18,18 +18,6 @@ constexpr std::array kActionNames = {"log", "skip", "rollback", "stop"};
 constexpr std::array kActionTexts = {"", ", which is skipped", ", which is rolled back",
                                      ", which stops the run"};
 constexpr size_t kPinnedRollbacks = 3;
-
-// So that a suggested command can be pasted.
-std::string shell_word(std::string_view text) {
-  const auto is_plain = [](unsigned char letter) {
-    return std::isalnum(letter) != 0 ||
-           std::string_view("/._-+").find(static_cast<char>(letter)) != std::string_view::npos;
-  };
-  if (std::ranges::all_of(text, is_plain)) return std::string(text);
-  std::string quoted = "'";
-  for (const char letter : text) quoted += letter == '\'' ? R"('\'')" : std::string(1, letter);
-  return quoted + '\'';
-}
 
 }  // namespace
 
