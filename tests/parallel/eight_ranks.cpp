@@ -188,7 +188,11 @@ TEST(Layouts, EveryStageAndOffloadComposesWithTensorAndPipeline) {
   std::vector<ParallelOptions> layouts;
   for (int stage = 0; stage < 4; ++stage) {
     layouts.push_back({.zero_stage = stage, .tensor = 2, .pipeline = 2});
-    layouts.push_back({stage, Offload::all, 60, kShardOverAll, 2, 2, 2});
+    layouts.push_back({.zero_stage = stage,
+                       .offload = Offload::all,
+                       .tensor = 2,
+                       .pipeline = 2,
+                       .interleave = 2});
   }
   Config config = config_of();
   config.model.shape.tie_word_embeddings = true;
@@ -198,11 +202,12 @@ TEST(Layouts, EveryStageAndOffloadComposesWithTensorAndPipeline) {
 TEST(Layouts, ReplicasSumInTwoLevels) {
   Config config = config_of();
   config.model.shape.tie_word_embeddings = true;
-  expect_to_match_one_rank(config, {{.zero_stage = 0, .shard_group = 2},
-                                    {.zero_stage = 1, .shard_group = 1, .pipeline = 4},
-                                    {.zero_stage = 2, .shard_group = kShardOverNode, .tensor = 2},
-                                    {3, Offload::all, 60, 2, 1, 2},
-                                    {2, Offload::optimizer, 60, 1, 2, 2}});
+  expect_to_match_one_rank(
+      config, {{.zero_stage = 0, .shard_group = 2},
+               {.zero_stage = 1, .shard_group = 1, .pipeline = 4},
+               {.zero_stage = 2, .shard_group = kShardOverNode, .tensor = 2},
+               {.zero_stage = 3, .offload = Offload::all, .shard_group = 2, .pipeline = 2},
+               {.offload = Offload::optimizer, .shard_group = 1, .tensor = 2, .pipeline = 2}});
 }
 
 TEST(Layouts, EveryFamilySplits) {
@@ -217,8 +222,9 @@ TEST(Layouts, FrozenWeightsAreShardedAndSplitToo) {
   Config config = config_of();
   config.train.objective = ObjectiveKind::dpo;
   config.model.dropout = 0;
-  const std::vector<ParallelOptions> layouts = {{.zero_stage = 1, .tensor = 2, .pipeline = 2},
-                                                {3, Offload::all, 60, kShardOverAll, 1, 4}};
+  const std::vector<ParallelOptions> layouts = {
+      {.zero_stage = 1, .tensor = 2, .pipeline = 2},
+      {.zero_stage = 3, .offload = Offload::all, .pipeline = 4}};
   expect_to_match_one_rank(config, layouts);
   config.model.shape.tie_word_embeddings = true;
   config.model.lora = {3, 6, {"q_proj", "k_proj", "o_proj", "down_proj"}};
