@@ -25,7 +25,7 @@ void compare(Trial& trial, Backend& host, const Workload& workload, const LayerS
   const Call tested = workload.prepare(tested_arrays, sizes);
   const Call trusted = workload.prepare(trusted_arrays, sizes);
   tested.run();
-  trusted.run();
+  (trusted.exact && !trial.backend().device().is_host() ? trusted.exact : trusted.run)();
   for (size_t i = 0; i < tested.outputs.size(); ++i) {
     const auto& [name, view] = tested.outputs[i];
     const DType stored = is_floating(view.dtype) ? view.dtype : DType::fp32;

@@ -27,6 +27,11 @@ Workload nf4_matmul_workload(const char* name, int64_t rows) {
                 {args.x, args.out}, [=, &a] { a.kernels().nf4_matmul(args); }, {{"out", args.out}},
                 true);
             call.amount += weights.bytes();
+            call.exact = [=, &a] {
+              const View wide = a.zeros(weights.rows, weights.cols);
+              a.kernels().expand_nf4(weights, wide);
+              a.kernels().matmul({.a = args.x, .b = wide, .transpose_b = true, .out = args.out});
+            };
             return call;
           }};
 }

@@ -35,6 +35,8 @@ struct Call {
   std::vector<std::pair<std::string, View>> outputs;
   // Whether values that are rounded to the arrays' type feed further arithmetic.
   bool rounds_inside = false;
+  // What a GPU is compared with, where the CPU's own kernel only approximates the result.
+  std::function<void()> exact;
 };
 
 // For a kernel that memory limits. A view that is both read and written is listed twice.

@@ -82,7 +82,9 @@ TEST_F(Selfcheck, NamesTheWrongKernelsAndNoOthers) {
                            "large rope in fp32", "large rope in bf16", "large rope in fp16",
                            "large swiglu forward in fp32", "large swiglu forward in bf16",
                            "large swiglu forward in fp16", "kernel adamw in fp16",
-                           "large adamw in fp16", "timing adamw in fp16"));
+                           "large adamw in fp16", "timing adamw in fp16",
+                           // Its fused SwiGLU is compared with the plain one.
+                           "FP8 cast_fp8 in bf16"));
   EXPECT_THAT(said_, HasSubstr("rank 0: kernel adamw in fp16 failed: an illegal instruction"));
   EXPECT_THAT(report_as_text(report), HasSubstr("FAILED kernel rope in bf16 on rank 0: rope on"));
   EXPECT_THAT(report_as_json(report), HasSubstr("\"passed\":false"));
@@ -118,7 +120,7 @@ TEST(SelfcheckCommand, PassesAndTimesOnOneRank) {
   EXPECT_EQ(result.status, 0) << result.out << result.err;
   EXPECT_THAT(result.out, ContainsRegex("kernel attention( +ok [0-9.]+){3}\n"));
   EXPECT_THAT(result.out, ContainsRegex("attention backward( +[0-9.e-]+ TFLOP/s +[0-9]+%){3}\n"));
-  EXPECT_THAT(result.out, HasSubstr("62 passed, 0 failed, 1 skipped"));
+  EXPECT_THAT(result.out, HasSubstr("95 passed, 0 failed, 1 skipped"));
 }
 
 TEST(SelfcheckCommand, PassesOnThreeRanks) {

@@ -89,6 +89,8 @@ TEST_P(RealCudnn, CompilesBothPassesOfTheShippedConfigs) {
   EXPECT_GE(configs.size(), 8);
   for (const auto& [name, largest] : configs) {
     SCOPED_TRACE(name);
+    // Other cards run latent attention on our kernels; a test below holds cuDNN to that.
+    if (name.starts_with("deepseek") && capability_ != 90 && capability_ != 100) continue;
     expect_plans(shape_of(largest), {largest.q.rows, largest.documents.longest});
   }
 }
