@@ -4,7 +4,9 @@ import argparse
 import json
 from typing import NamedTuple
 
-from scripts.jobs import LOCKSTEP, ROOT, Settings, execute
+from scripts.jobs import LOCKSTEP, ROOT, execute
+
+Settings = dict[str, object]
 
 
 class Published(NamedTuple):
@@ -64,7 +66,7 @@ RUNS = [
     ),
     # The same folder's asyncTP_llama3_h100_2025-06_torchtitan.md, with async tensor parallelism.
     Published("torchtitan, Llama 3 70B", LARGE, 256, 652, batch(512, 16, 8192) | FSDP_AND_TENSOR),
-    # NVIDIA-NeMo/Megatron-Bridge, docs/performance-summary-archive.md: containers 25.11 and 26.04.
+    # NVIDIA-NeMo/Megatron-Bridge, performance-summary-archive.md: containers 25.11 and 26.04.
     Published("Megatron, Llama 3 8B, FP8", LLAMA, 8, 14_451, batch(128, 1, 8192, "fp8")),
     Published(
         "Megatron, Llama 3 70B, FP8", LARGE, 64, 1633, batch(256, 1, 8192, "fp8") | PIPELINED

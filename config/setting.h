@@ -48,7 +48,7 @@ template <typename Number>
 std::optional<Number> number_spelt_by(std::string_view text) {
   const char* end = text.data() + text.size();
   Number value = 0;
-  const auto [stop, error] = std::from_chars(text.data(), end, value);
+  const auto [stop, error] = std::from_chars(text.data(), text.data() + text.size(), value);
   return error == std::errc() && stop == end ? std::optional(value) : std::nullopt;
 }
 

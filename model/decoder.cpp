@@ -8,7 +8,7 @@
 
 namespace lockstep {
 
-Decoder::Decoder(const ModelOptions& options, TensorGroup tensor, ExpertPart part,
+Decoder::Decoder(const ModelOptions& options, const TensorGroup& tensor, ExpertPart part,
                  std::unique_ptr<ExpertGroup> experts)
     : model_(std::make_unique<nn::Model>(options, TensorPart{tensor.rank(), tensor.size()}, part)),
       tensor_(tensor),

@@ -25,7 +25,7 @@ class Model;
 class Decoder {
  public:
   // Declares this rank's parameters, and allocates nothing.
-  Decoder(const ModelOptions& options, TensorGroup tensor, ExpertPart part,
+  Decoder(const ModelOptions& options, const TensorGroup& tensor, ExpertPart part,
           std::unique_ptr<ExpertGroup> experts);
   ~Decoder();
   Decoder(const Decoder&) = delete;

@@ -70,7 +70,7 @@ struct TransposedTile {
   __device__ __forceinline__ void store(const View& to, int64_t first_row, int64_t end_row,
                                         int64_t first_col) {
     const int index = thread_in_block() % kChunksInLine;
-    const int64_t col = first_col + 16 * index;
+    const int64_t col = first_col + int64_t{16} * index;
 #pragma unroll
     for (int pass = 0; pass < kFp8Tile * kChunksInLine / kBlock; ++pass) {
       const int line = (pass * kBlock + thread_in_block()) / kChunksInLine;

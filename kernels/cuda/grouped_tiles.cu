@@ -167,10 +167,11 @@ __device__ __forceinline__ void add_panel_product(QuarterSums& sums, MmaPanel<T,
     for (int n = 0; n < kSquares; ++n) {
       uint32_t right[4];
       b.load(right, n * kMmaRows, depth);
+      const int first = 2 * n;
 #pragma unroll
       for (int m = 0; m < kSquares; ++m) {
-        mma_m16n8k16<T>(sums.blocks[m][2 * n], left[m], right[0], right[2]);
-        mma_m16n8k16<T>(sums.blocks[m][2 * n + 1], left[m], right[1], right[3]);
+        mma_m16n8k16<T>(sums.blocks[m][first], left[m], right[0], right[2]);
+        mma_m16n8k16<T>(sums.blocks[m][first + 1], left[m], right[1], right[3]);
       }
     }
   }

@@ -126,10 +126,12 @@ __device__ __forceinline__ void add_block_product(const Levels& levels,
     const auto lower = pack<T>(expand_word(levels, quarters[1].words[word], quarters[1].scale));
 #pragma unroll
     for (int tile = 0; tile < kRowTiles; ++tile) {
-      if (tile * kMmaRows >= x.rows) continue;
-      const int64_t row = min(int64_t{tile * kMmaRows + lane_in_warp() / 4}, x.rows - 1);
+      const int first_row = tile * kMmaRows;
+      if (first_row >= x.rows) continue;
+      const int64_t row = min(int64_t{first_row + lane_in_warp() / 4}, x.rows - 1);
+      const int col = (lane_in_warp() % 4 * 2 + word) * kWordCodes;
       const Pack<T> inputs = load_pack(
-          row_of<T>(x, row), first_col + (lane_in_warp() % 4 * 2 + word) * kWordCodes, x.cols);
+          row_of<T>(x, row), first_col + col, x.cols);
 #pragma unroll
       for (int i = 0; i < 4; i += 2) {
         const uint32_t weights[4] = {upper.words[i], lower.words[i], upper.words[i + 1],
@@ -195,7 +197,7 @@ __global__ void __launch_bounds__(kBlock, 2) nf4_matmul_kernel(const Nf4Matmul a
     if (row >= x.rows || first_output + output >= args.out.cols) continue;
     float sum = 0;
 #pragma unroll
-    for (int warp = 0; warp < kDepthWarps; ++warp) sum += shares[warp][row][output];
+    for (const auto& share : shares) sum += share[row][output];
     store_sum<T>(args, first + row, first_output + output, sum);
   }
 }

@@ -14,7 +14,7 @@ namespace {
 constexpr int kPagedThreads = 128;
 
 // A long context is split among blocks, since a few queries alone would leave most of a GPU idle.
-constexpr int64_t kLeastSplitKeys = 2 * kPagedThreads;
+constexpr int64_t kLeastSplitKeys = int64_t{2} * kPagedThreads;
 constexpr int64_t kMostSplits = kWarp;
 
 // The keys that one query sees. Their count alone decides the splits, so other rows change no bit.

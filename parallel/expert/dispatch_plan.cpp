@@ -26,7 +26,7 @@ int64_t pass_capacity(int64_t experts, int64_t top_k, int64_t tokens, int ranks,
   const int64_t from_one_rank = tokens * std::min(top_k, held);
   if (keeps_sources_apart) return from_one_rank;
   // Half as much again as balanced routing brings, so that a second pass is rare.
-  const int64_t roomy = ceil_div(3 * ranks * tokens * top_k * held, 2 * experts);
+  const int64_t roomy = ceil_div(3 * tokens * ranks * top_k * held, 2 * experts);
   return std::clamp(roomy, from_one_rank, ranks * from_one_rank);
 }
 

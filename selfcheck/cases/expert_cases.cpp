@@ -136,6 +136,7 @@ std::vector<KernelCase> router_cases() {
        .backward = false},
   };
   std::vector<KernelCase> cases;
+  cases.reserve(std::size(shapes));
   for (const RouterShape& shape : shapes) cases.push_back(router_case(shape));
   return cases;
 }

@@ -17,7 +17,7 @@ TEST(Nf4, CodesAndScalesAreThoseOfBitsandbytes) {
     values[i] = static_cast<float>(i * i % 100'003 - 50'001) / 7;
   }
   // Each boundary between two levels, and its neighbours, in a block whose scale is 1.
-  for (int code = 1; code < kNf4Codes; ++code) {
+  for (size_t code = 1; code < kNf4Codes; ++code) {
     const float middle = (kNf4Levels[code - 1] + kNf4Levels[code]) / 2;
     values[3 * code] = std::nextafter(middle, -1.0F);
     values[3 * code + 1] = middle;

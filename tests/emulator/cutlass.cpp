@@ -39,7 +39,7 @@ void multiply_group(const Matmul& form, const cuda::GroupTable& table, int group
       sums,
       sums};
   cublas::Product{.problem = problem,
-                  .algorithm = {.given = {.reduction_schemes = 0}},
+                  .algorithm = {.given = {.reduction_schemes = 0}, .epilogue = CUBLASLT_EPILOGUE_DEFAULT},
                   .alpha = 1,
                   .beta = form.write == Write::accumulate ? 1.0F : 0.0F,
                   .a = b.addresses[group],

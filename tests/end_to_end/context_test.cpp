@@ -15,7 +15,7 @@ class Context : public ::testing::Test {
   struct Layout {
     int ranks;
     std::string parallel;
-    Settings more = {};
+    Settings more;
   };
 
   // Rows of 29 tokens from documents of 3 to 47 have whole documents beside striped ones.
