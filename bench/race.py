@@ -4,13 +4,15 @@ Both get the same search for a learning rate, over runs of the same length. Adam
 is the goal. Muon then makes longer and longer runs, each with a whole schedule, until one is there.
 """
 
-from dataclasses import asdict, dataclass
+import statistics
+from dataclasses import asdict, dataclass, replace
 from functools import cache
 
 from bench.report import make_parser, positive, print_table, progress, save
 from scripts.jobs import ROOT, scratch_folder, train
 
 FIRST_RATE = 8e-3
+TIMINGS = 5
 SHARES = (0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0)
 
 
@@ -68,6 +70,16 @@ def search(setup: Setup, optimizer: str) -> Result:
         lr = best.lr
 
 
+def retimed(setup: Setup, results: list[Result]) -> list[Result]:
+    """With the median of runs that take turns, since a machine's speed drifts."""
+    run = train_once.__wrapped__
+    rounds = [[run(setup, r.optimizer, r.lr, r.steps) for r in results] for _ in range(TIMINGS)]
+    return [
+        replace(runs[0], seconds=statistics.median(each.seconds for each in runs))
+        for runs in zip(*rounds, strict=True)
+    ]
+
+
 def main() -> None:
     parser = make_parser("race", __doc__)
     parser.add_argument("--steps", type=positive, default=400, help="steps of AdamW")
@@ -77,11 +89,11 @@ def main() -> None:
     setup = Setup(arguments.width, arguments.steps, arguments.seed)
 
     adamw, muon = search(setup, "adamw"), search(setup, "muon")
-    results = [adamw, muon]
     shorter = (train_once(setup, "muon", muon.lr, round(share * setup.steps)) for share in SHARES)
     winner = next((each for each in shorter if each.valid_loss <= adamw.valid_loss), None)
-    if winner and winner != muon:
-        results.append(winner)
+    if winner:
+        adamw, winner = retimed(setup, [adamw, winner])
+    results = [adamw, muon, *([winner] if winner else [])]
     records = [asdict(each) | {"of AdamW's time": each.seconds / adamw.seconds} for each in results]
     print_table(records, ["{}", "{:g}", "{}", "{:.4f}", "{:.1f}", "{:.0%}"])
     share = winner.seconds / adamw.seconds if winner else None

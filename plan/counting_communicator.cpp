@@ -79,8 +79,9 @@ class CountingCommunicator final : public Communicator {
         hops * hardware_.hop_seconds +
         std::max(near_bytes / hardware_.link_rate, far_bytes / hardware_.network_rate);
     if (is_exposed_ && hardware_.is_gpu) {
-      busy_until_ = std::max(busy_until_, work_.kernel_seconds + work_.tensor_seconds) + seconds;
-      return std::make_unique<AwaitedTransfer>(work_, busy_until_, std::move(held));
+      double& end = work_.tensor_busy_until;
+      end = std::max(end, work_.kernel_seconds + work_.tensor_seconds) + seconds;
+      return std::make_unique<AwaitedTransfer>(work_, end, std::move(held));
     }
     (is_exposed_ ? work_.tensor_seconds : work_.overlap_seconds) += seconds;
     return transfer_until(device_, ready, std::move(held));
@@ -90,8 +91,7 @@ class CountingCommunicator final : public Communicator {
   const Hardware& hardware_;
   Device& device_;
   Work& work_;
-  bool is_exposed_;  // the compute stream soon needs what it sends
-  double busy_until_ = 0;
+  bool is_exposed_;            // the compute stream soon needs what it sends
   std::vector<bool> is_near_;  // by member: on this rank's node
   double near_ = 0;
   double far_ = 0;

@@ -49,6 +49,7 @@ struct Work {
   double overlap_seconds = 0;  // communication beside compute
   double offload_seconds = 0;  // copies, and the host's optimizer
   double offload_bytes = 0;
+  double tensor_busy_until = 0;  // on the clock of kernel_seconds + tensor_seconds
 };
 
 // `bubble_fraction` is the pipeline's.

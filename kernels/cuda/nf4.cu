@@ -130,8 +130,7 @@ __device__ __forceinline__ void add_block_product(const Levels& levels,
       if (first_row >= x.rows) continue;
       const int64_t row = min(int64_t{first_row + lane_in_warp() / 4}, x.rows - 1);
       const int col = (lane_in_warp() % 4 * 2 + word) * kWordCodes;
-      const Pack<T> inputs = load_pack(
-          row_of<T>(x, row), first_col + col, x.cols);
+      const Pack<T> inputs = load_pack(row_of<T>(x, row), first_col + col, x.cols);
 #pragma unroll
       for (int i = 0; i < 4; i += 2) {
         const uint32_t weights[4] = {upper.words[i], lower.words[i], upper.words[i + 1],

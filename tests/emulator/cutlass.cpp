@@ -38,14 +38,15 @@ void multiply_group(const Matmul& form, const cuda::GroupTable& table, int group
       group_layout(a, group, DType::bf16, rows, depth, form.transpose_a),
       sums,
       sums};
-  cublas::Product{.problem = problem,
-                  .algorithm = {.given = {.reduction_schemes = 0}, .epilogue = CUBLASLT_EPILOGUE_DEFAULT},
-                  .alpha = 1,
-                  .beta = form.write == Write::accumulate ? 1.0F : 0.0F,
-                  .a = b.addresses[group],
-                  .b = a.addresses[group],
-                  .c = out.addresses[group],
-                  .d = out.addresses[group]}();
+  cublas::Product{
+      .problem = problem,
+      .algorithm = {.given = {.reduction_schemes = 0}, .epilogue = CUBLASLT_EPILOGUE_DEFAULT},
+      .alpha = 1,
+      .beta = form.write == Write::accumulate ? 1.0F : 0.0F,
+      .a = b.addresses[group],
+      .b = a.addresses[group],
+      .c = out.addresses[group],
+      .d = out.addresses[group]}();
 }
 
 }  // namespace

@@ -80,7 +80,8 @@ TEST(Experts, OnlyTheChosenOnesCount) {
   const int64_t active = 30'532'122'624 - int64_t{48} * 120 * 3 * 768 * 2048;
   EXPECT_EQ(active_parameter_count(qwen), active);
   // The embedding and the norms are in no product.
-  const int64_t multiplied = active - int64_t{151936} * 2048 - int64_t{48} * 2 * (2048 + 128) - 2048;
+  const int64_t multiplied =
+      active - int64_t{151936} * 2048 - int64_t{48} * 2 * (2048 + 128) - 2048;
   EXPECT_EQ(training_flops({.shape = qwen}, 1, {}).total(), 6 * multiplied);
 }
 

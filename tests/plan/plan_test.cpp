@@ -165,6 +165,20 @@ TEST(LargeConfigs, FitH100sWithoutOffload) {
   }
 }
 
+// Within a node, these exchanges take far less time than the products that they serve.
+TEST(LargeConfigs, TensorAndExpertTrafficAddLittleToAStep) {
+  const auto seconds = [](const std::string& name, const std::string& setting) {
+    const std::string config = LOCKSTEP_SOURCE_DIR "/configs/" + name + ".yaml";
+    const JobResult plan =
+        run_lockstep({"plan", config, "--ranks", "8", "--json", "--set", setting});
+    return nlohmann::json::parse(plan.out)["estimated_step_seconds"].get<double>();
+  };
+  EXPECT_LT(seconds("llama3-8b-8gpu", "parallel.tensor=2"),
+            1.3 * seconds("llama3-8b-8gpu", "parallel.tensor=1"));
+  EXPECT_LT(seconds("qwen3-30b-a3b-8gpu", "parallel.expert=8"),
+            1.3 * seconds("qwen3-30b-a3b-8gpu", "parallel.expert=1"));
+}
+
 TEST_F(Planning, RefusesWhatHasNoAnswer) {
   const std::vector<std::pair<JobResult, std::string>> cases = {
       {try_plan(1, kLlama70b, {"--memory", "8GB"}), "nothing fits"},
