@@ -194,7 +194,7 @@ class DeepSpeedConverter {
       const bool all = take_if(zero + "offload_param.device", "cpu");
       set("parallel.offload", all ? "all" : "optimizer", "offload_optimizer");
     }
-    take_if(zero + "mics_shard_size", -1);
+    for (const int off : {-1, 0}) take_if(zero + "mics_shard_size", off);
     carry(zero + "mics_shard_size", "parallel.shard_group");
     const std::string travel = "communication_data_type";
     take_if(travel, "fp32");
