@@ -1,7 +1,9 @@
 lockstep_tests(parallel lockstep_plan)
 
 # One launch for many layouts, since starting eight ranks costs more than training on them.
-add_executable(eight_rank_tests eight_ranks.cpp)
+add_executable(eight_rank_tests eight_ranks.cpp eight_ranks_dispatch.cpp eight_ranks_layouts.cpp
+                                eight_ranks_traffic.cpp)
+lockstep_compile_together(eight_rank_tests)
 target_compile_options(eight_rank_tests PRIVATE -O0)
 target_link_libraries(eight_rank_tests PRIVATE lockstep_plan GTest::gmock)
 add_test(NAME EightRanks
