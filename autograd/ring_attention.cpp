@@ -114,7 +114,7 @@ class RingAttention {
     Kernels& kernels = tape.kernels();
     Tensor dx = tape.like(x_);
     const Tensor scratch = tape.like(log_sum_exp_);
-    const auto differentiate = [&](const Attention& args, Rows rows) {
+    const auto attend_backward = [&](const Attention& args, Rows rows) {
       const View d = rows.of(dx);
       const View dkv = keys_of(d);
       kernels.attention_backward(args,
@@ -141,7 +141,7 @@ class RingAttention {
         if (hide(kernels, distance, args.log_sum_exp, 1, rows.of(raised))) {
           args.log_sum_exp = rows.of(raised);
         }
-        differentiate(args, rows);
+        attend_backward(args, rows);
         if (distance == 0) {
           kernels.cast(rows.of(dx), total);
         } else {
@@ -155,7 +155,7 @@ class RingAttention {
       returned.wait = ring_.exchange(packed_keys(kernels, buffers, rows.of(dx), rows.count),
                                      returned.values, -distance);
     }
-    if (ring_.whole.offsets) differentiate(whole_documents(), whole_rows());
+    if (ring_.whole.offsets) attend_backward(whole_documents(), whole_rows());
     add_returned();
     if (stripe_ > 0) kernels.cast(total, dx.row_range(0, stripe_));
     return dx;
